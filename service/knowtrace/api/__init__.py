@@ -1,0 +1,1 @@
+"""The HTTP interface. Handlers parse, call a use case and reply."""

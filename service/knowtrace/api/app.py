@@ -1,0 +1,57 @@
+"""Putting the application together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from knowtrace.access import Keys
+from knowtrace.api import admin, training, tutoring
+from knowtrace.api.description import describe
+from knowtrace.api.problems import answer_with_problems
+from knowtrace.api.request_log import RequestLog
+from knowtrace.api.routing import Services
+from knowtrace.ingest.responses import Ingest
+from knowtrace.predict.predictions import Predictions
+from knowtrace.settings import Settings
+from knowtrace.store import Database
+from knowtrace_models.registry import warm_kernels
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """The application, for a database that has been migrated."""
+    database = Database(settings.database())
+    predictions = Predictions(database, settings.cache_mb * 1024 * 1024)
+    services = Services(database, Keys(database, settings.startup_key()), Ingest(database), predictions)
+
+    def warm() -> None:
+        warm_kernels()
+        services.warm.set()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        warming = asyncio.create_task(asyncio.to_thread(warm))  # meanwhile /healthz answers, and /readyz says no
+        yield
+        await warming
+        database.close()
+
+    app = FastAPI(
+        title="knowtrace",
+        version=version("knowtrace"),
+        description="How likely is a student to answer a question correctly? Press Authorize and paste a key.",
+        # Routes are matched in this order, so the busiest come first.
+        routes=[*tutoring.router.routes, *training.router.routes, *admin.router.routes],
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        # FastAPI's own telemetry would export query strings and invalid values, which hold students' ids.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.services = services
+    app.add_middleware(RequestLog)
+    answer_with_problems(app)
+    describe(app)
+    return app

@@ -1,0 +1,44 @@
+"""The OpenAPI document and the /docs page, which loads nothing from the internet."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_swagger import patch_fastapi
+from pydantic import TypeAdapter
+
+from knowtrace.api.problems import MEDIA_TYPE
+from knowtrace.api.routing import SCOPE
+from knowtrace.replies import Problem
+
+_SCHEMAS = "#/components/schemas/"
+
+
+def describe(app: FastAPI) -> None:
+    # The key that is typed into the page is not kept in the browser, and no validator is called.
+    patch_fastapi(app, swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None})
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        if "securitySchemes" not in document["components"]:
+            _add_keys_and_problems(document)
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _add_keys_and_problems(document: dict[str, Any]) -> None:
+    components = document["components"]
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    problem = TypeAdapter(Problem).json_schema(ref_template=_SCHEMAS + "{model}")
+    components["schemas"] |= problem.pop("$defs") | {"Problem": problem}
+    del components["schemas"]["HTTPValidationError"], components["schemas"]["ValidationError"]
+    content = {MEDIA_TYPE: {"schema": {"$ref": f"{_SCHEMAS}Problem"}}}
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            replies = operation["responses"]
+            replies.pop("422", None)
+            replies["5XX"] = {"description": "Unavailable for now (503), or a fault (500)", "content": content}
+            if operation["security"]:
+                replies["4XX"] = {"description": "Refused; the document names the cause", "content": content}
+                operation["description"] += f"\n\nNeeds the `{operation[SCOPE]}` scope."

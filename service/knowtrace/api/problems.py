@@ -1,0 +1,79 @@
+"""The one place where errors become HTTP replies: problem documents, as RFC 9457 describes them."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from knowtrace.errors import KnowtraceError, shown
+from knowtrace.inputs import MANY, ONE
+from knowtrace.replies import Fault, Problem
+
+MEDIA_TYPE = "application/problem+json"
+_MOST_FAULTS = 20
+_FAULTS_IN_DETAIL = 3
+_TITLES = {413: "Content Too Large", 422: "Unprocessable Content"}  # RFC 9110's, which Python has from 3.13
+_MESSAGES = {
+    "missing": "it is required",
+    "extra_forbidden": "there is no such field; check its spelling against /docs",
+    "dict_type": "it must be a JSON object",
+    "list_type": "it must be a JSON array",
+}
+
+
+def problem(
+    status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None
+) -> Response:
+    body = Problem(
+        type="about:blank", title=_TITLES.get(status, HTTPStatus(status).phrase), status=status, detail=detail
+    )
+    if faults:
+        body["errors"] = list(faults)
+    return Response(orjson.dumps(body), status, headers, MEDIA_TYPE)
+
+
+def _fault(error: Mapping[str, Any]) -> Fault:
+    source, *steps = error["loc"]
+    steps = steps[1:] if steps and steps[0] in (ONE, MANY) else steps
+    field = "".join(f"[{step}]" if isinstance(step, int) else f".{shown(step)[1:-1]}" for step in steps).lstrip(".")
+    message = _MESSAGES.get(error["type"]) or error["msg"].removeprefix("Value error, ").replace(
+        "Input should", "it must"
+    )
+    if error["type"] == "too_long":
+        message = f"it can hold at most {error['ctx']['max_length']:,} items; split it"
+    fault = Fault(field=field or f"the {source}", message=message)
+    if error["type"] != "missing" and not isinstance(error["input"], dict | list):
+        fault["value"] = "null" if error["input"] is None else shown(error["input"])
+    return fault
+
+
+def _sentence(fault: Fault) -> str:
+    return f"{fault['field']}{' is ' + fault['value'] if 'value' in fault else ''}: {fault['message']}."
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    @app.exception_handler(KnowtraceError)
+    async def known(request: Request, error: KnowtraceError) -> Response:
+        return problem(error.status, error.detail, error.faults, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        faults = [_fault(each) for each in error.errors()[:_MOST_FAULTS]]
+        more = len(error.errors()) - _FAULTS_IN_DETAIL
+        detail = " ".join(map(_sentence, faults[:_FAULTS_IN_DETAIL])) + (f" And {more:,} more." if more > 0 else "")
+        return problem(422, detail, faults)
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        details = {404: "There is no such route.", 405: f"This route does not take {request.method}."}
+        detail = f"{details.get(error.status_code, error.detail)} /docs lists the routes."
+        return problem(error.status_code, detail, headers=error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    async def gone(request: Request, error: ClientDisconnect) -> Response:
+        return problem(400, "The connection closed before the whole body had come.")

@@ -1,0 +1,77 @@
+"""The routes for trainings, jobs and model versions."""
+
+from typing import Annotated
+
+from fastapi import Body, Query, Response
+
+from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.fields import CourseName, Serial
+from knowtrace.inputs import TrainingIn
+from knowtrace.replies import Job, JobList, ModelKindList, Version, VersionList
+from knowtrace.training import queue, versions
+
+router = make_router("Training")
+
+
+@router.get("/v1/model-kinds", openapi_extra=needs("read"))
+def list_model_kinds() -> ModelKindList:
+    """The models that can be trained, each with a JSON Schema of its parameters."""
+    return {"model_kinds": queue.model_kinds()}
+
+
+@router.post(f"{COURSE}/trainings", status_code=202, openapi_extra=needs("admin"))
+def start_training(
+    call: Call, reply: Response, course: CourseName, body: Annotated[TrainingIn | None, Body()] = None
+) -> Job:
+    """Queue a training. Follow the job until it has succeeded, failed or been cancelled."""
+    job = queue.request_training(call.database, course, body or {})
+    reply.headers["Location"] = f"{COURSE.format(course=course)}/jobs/{job['id']}"
+    return job
+
+
+@router.get(f"{COURSE}/jobs", openapi_extra=needs("read"))
+def list_jobs(call: Call, course: CourseName, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> JobList:
+    """The course's jobs, newest first."""
+    return {"jobs": queue.list_jobs(call.database, course, limit)}
+
+
+@router.get(f"{COURSE}/jobs/{{job_id}}", openapi_extra=needs("read"))
+def get_job(call: Call, course: CourseName, job_id: Serial) -> Job:
+    """Once a job shows `succeeded` and `activated`, every server answers with its version."""
+    return queue.get_job(call.database, course, job_id)
+
+
+@router.post(f"{COURSE}/jobs/{{job_id}}/cancel", openapi_extra=needs("admin"))
+def cancel_job(call: Call, course: CourseName, job_id: Serial) -> Job:
+    """Stop a job that is queued or running. It publishes nothing."""
+    return queue.cancel_job(call.database, course, job_id)
+
+
+@router.get(f"{COURSE}/models", openapi_extra=needs("read"))
+def list_models(call: Call, course: CourseName) -> VersionList:
+    """The stored versions with their validation scores, newest first."""
+    return {"models": versions.list_versions(call.database, course)}
+
+
+@router.get(f"{COURSE}/models/{{version}}", openapi_extra=needs("read"))
+def get_model(call: Call, course: CourseName, version: Serial) -> Version:
+    """One version."""
+    return versions.get_version(call.database, course, version)
+
+
+@router.post(f"{COURSE}/models/{{version}}/activate", openapi_extra=needs("admin"))
+def activate_model(call: Call, course: CourseName, version: Serial) -> Version:
+    """Promote a version, or roll back to it. It is pinned, so automatic retraining pauses until it is unpinned."""
+    return versions.activate_version(call.database, course, version)
+
+
+@router.post(f"{COURSE}/models/{{version}}/pin", openapi_extra=needs("admin"))
+def pin_model(call: Call, course: CourseName, version: Serial) -> Version:
+    """Keep a version from being pruned and, if it is active, from being replaced automatically."""
+    return versions.pin_version(call.database, course, version, pinned=True)
+
+
+@router.post(f"{COURSE}/models/{{version}}/unpin", openapi_extra=needs("admin"))
+def unpin_model(call: Call, course: CourseName, version: Serial) -> Version:
+    """Let a version be pruned and replaced again."""
+    return versions.pin_version(call.database, course, version, pinned=False)

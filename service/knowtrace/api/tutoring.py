@@ -1,0 +1,83 @@
+"""The routes that a tutor calls: responses and questions in, predictions out."""
+
+import time
+from typing import Annotated, cast
+
+from fastapi import Body, Query, Response
+
+from knowtrace import replies
+from knowtrace.api.routing import COURSE, Call, make_router, needs, unchecked
+from knowtrace.fields import Count, CourseName, Id, Moment, Serial
+from knowtrace.ingest import questions
+from knowtrace.ingest.ledger import Post
+from knowtrace.inputs import Pair, PairsIn, QuestionsIn, ResponseBatch, ResponsesIn
+from knowtrace.predict.predictions import Request
+
+router = make_router("Tutoring")
+
+_RESPONSE_EXAMPLES = {
+    "one": {"student_id": "ada", "question_id": "fractions-1", "correct": True, "response_id": "attempt-1"},
+    "a batch": {
+        "responses": [
+            {"student_id": "ada", "question_id": "fractions-2", "score": 0.8, "answered_at": "2026-03-04T09:30:00Z"},
+            {"student_id": "ben", "question_id": "fractions-2", "correct": False, "skills": ["add fractions"]},
+        ]
+    },
+}
+
+
+@router.post(f"{COURSE}/predictions", response_model=replies.Predictions, openapi_extra=needs("read"))
+async def predict(call: Call, course: CourseName, body: Annotated[PairsIn, Body()]) -> Response:
+    """How likely each student is to answer each question correctly, given every response acknowledged so far."""
+    request = Request(course, body["pairs"], body.get("at"), body.get("version"))
+    return unchecked(await call.services.predictions.predict(request))
+
+
+@router.post(f"{COURSE}/responses", response_model=replies.Receipt, openapi_extra=needs("write"))
+async def post_responses(
+    call: Call,
+    course: CourseName,
+    body: Annotated[ResponsesIn, Body(openapi_examples={name: {"value": v} for name, v in _RESPONSE_EXAMPLES.items()})],
+    on_conflict: Annotated[
+        replies.OnConflict, Query(description="What to do where a `response_id` is stored with other content.")
+    ] = "error",
+) -> Response:
+    """Store one response, or a batch of up to 10,000, whole or not at all. The reply comes once they are on disk."""
+    if "responses" in body:
+        post = Post(course, cast(ResponseBatch, body)["responses"], on_conflict)
+    else:
+        post = Post(course, [body], on_conflict, now=time.time())
+    return unchecked(await call.services.ingest.post(post))
+
+
+@router.get(f"{COURSE}/predictions", response_model=replies.SinglePrediction, openapi_extra=needs("read"))
+async def predict_one(
+    call: Call,
+    course: CourseName,
+    student_id: Annotated[Id, Query(examples=["ada"])],
+    question_id: Annotated[Id, Query(examples=["fractions-2"])],
+    at: Moment | None = None,
+    version: Serial | None = None,
+) -> Response:
+    """One prediction."""
+    request = Request(course, [Pair(student_id=student_id, question_id=question_id)], at, version)
+    answer = await call.services.predictions.predict(request)
+    return unchecked({**answer["predictions"][0], "model": answer["model"]})
+
+
+@router.put(f"{COURSE}/questions", openapi_extra=needs("write"))
+def put_questions(call: Call, course: CourseName, body: Annotated[QuestionsIn, Body()]) -> replies.CatalogueReceipt:
+    """Add or change up to 10,000 questions. Skills and paths let a model place questions with few or no responses."""
+    return questions.put_questions(call.database, course, body["questions"])
+
+
+@router.get(f"{COURSE}/questions", openapi_extra=needs("read"))
+def list_questions(
+    call: Call,
+    course: CourseName,
+    question_id: Id | None = None,
+    cursor: Count = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> replies.QuestionPage:
+    """The catalogue, a page at a time, or just the question with the given id."""
+    return questions.list_questions(call.database, course, question_id, cursor, limit)

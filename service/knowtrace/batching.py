@@ -1,0 +1,69 @@
+"""Lets concurrent requests share one trip to the database."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+from knowtrace.errors import UnavailableError
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class Batcher(Generic[_Item, _Result]):
+    """Hands all the items that are waiting to `handle` at once, on a thread of its own.
+
+    Nothing waits for a batch to fill: items gather only while the last batch is being handled. A batch therefore
+    starts after each of its items arrived, and sees every commit that was acknowledged before them.
+    `handle` returns a result or an exception for each item.
+    """
+
+    def __init__(
+        self, handle: Callable[[list[_Item]], Sequence[_Result | Exception]], most_at_once: int, most_waiting: int
+    ) -> None:
+        self._handle, self._most_at_once, self._most_waiting = handle, most_at_once, most_waiting
+        self._waiting: deque[tuple[_Item, int, asyncio.Future[_Result]]] = deque()
+        self._weight = 0
+        self._thread = ThreadPoolExecutor(1)
+        self._draining: asyncio.Task[None] | None = None
+
+    async def submit(self, item: _Item, weight: int = 1) -> _Result:
+        if self._weight + weight > self._most_waiting:
+            raise UnavailableError("The server has too much work waiting. Nothing was done; send the request again.")
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[_Result] = loop.create_future()
+        self._waiting.append((item, weight, future))
+        self._weight += weight
+        self._draining = self._draining or loop.create_task(self._drain())
+        return await future
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            items: list[_Item] = []
+            futures, taken = [], 0
+            while self._waiting and (not items or taken + self._waiting[0][1] <= self._most_at_once):
+                item, weight, future = self._waiting.popleft()
+                items.append(item)
+                futures.append(future)
+                taken += weight
+            self._weight -= taken
+            results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_apart, items)
+            for future, result in zip(futures, results, strict=True):
+                if future.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
+        self._draining = None
+
+    def _handle_apart(self, items: list[_Item]) -> Sequence[_Result | Exception]:
+        """One item's failure must not be the others'. An outage is everyone's, and a commit may have got through it."""
+        try:
+            return self._handle(items)
+        except Exception as error:
+            if len(items) == 1 or isinstance(error, UnavailableError):
+                return [error] * len(items)
+        return [self._handle_apart([item])[0] for item in items]

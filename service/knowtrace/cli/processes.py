@@ -1,0 +1,43 @@
+"""The commands that run the service."""
+
+import sys
+from typing import Annotated, TypeAlias
+
+import typer
+
+Host: TypeAlias = Annotated[str, typer.Option(help="The address to listen on.")]
+Port: TypeAlias = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+
+
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    workers: Annotated[int, typer.Option(min=1, help="Server processes.")] = 1,
+    no_trainer: Annotated[bool, typer.Option("--no-trainer", help="Leave training to `knowtrace worker`.")] = False,
+) -> None:
+    """Migrate the database and serve HTTP, with a trainer."""
+    from knowtrace import server
+
+    server.serve(server.prepare(), host, port, workers, with_trainer=not no_trainer)
+
+
+def worker(until_input_ends: Annotated[bool, typer.Option(hidden=True)] = False) -> None:
+    """Run a trainer alone."""
+    from knowtrace import server
+
+    server.work(until_input_ends=until_input_ends)
+
+
+def demo(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Serve, with a simulated course that is already trained."""
+    from knowtrace import server
+    from knowtrace.demo import COURSE, set_up_demo
+
+    settings = server.prepare()
+    print(f"Simulating and training the course {COURSE}. None of its students is real.", file=sys.stderr)
+    set_up_demo(settings)
+    print(
+        f"\nIn another terminal, try:\n  {sys.argv[0]} predict {COURSE} student-1 question-1 question-2\n",
+        file=sys.stderr,
+    )
+    server.serve(settings, host, port, workers=1, with_trainer=True)

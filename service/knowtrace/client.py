@@ -1,0 +1,278 @@
+"""A small typed client for the HTTP API."""
+
+import ipaddress
+import itertools
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self, TypeAlias, cast
+from urllib.parse import quote, urlsplit
+
+import httpx2
+import orjson
+
+from knowtrace import replies
+from knowtrace.errors import KnowtraceError, SetupError, UnavailableError
+from knowtrace.local import local_admin_key, local_url
+
+Id: TypeAlias = str | int
+Time: TypeAlias = datetime | str | float
+"""A datetime without an offset is UTC, as is such a string. A number is epoch seconds or milliseconds."""
+
+_MOST_PER_REQUEST = 10_000
+_PAUSES_S = (0.2, 1.0, 2.0)
+_POLL_S = 0.1
+
+
+class Client:
+    """A connection to a knowtrace server. Errors are raised as `KnowtraceError`, with `status`, `detail` and `faults`.
+
+    `url` and `key` default to KNOWTRACE_URL and KNOWTRACE_KEY, and then to the server that runs from the local data
+    folder and its admin key. That key is never sent to another machine unasked.
+    """
+
+    def __init__(self, url: str | None = None, key: str | None = None, *, timeout_s: float = 60) -> None:
+        self.url = (url or os.environ.get("KNOWTRACE_URL") or local_url()).rstrip("/")
+        if not self.url.startswith(("http://", "https://")):
+            raise SetupError(f"The server's address is {self.url!r}. It must start with http:// or https://.")
+        is_local = self.url == local_url() or _is_loopback(urlsplit(self.url).hostname or "")
+        key = (key or os.environ.get("KNOWTRACE_KEY") or (local_admin_key() if is_local else None) or "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise SetupError(
+                "Found no usable key. Set KNOWTRACE_KEY or, for a server on this machine, "
+                "run from the folder that it was started in or set KNOWTRACE_DATA_DIR."
+            )
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        self._http = httpx2.Client(base_url=self.url, headers=headers, timeout=timeout_s, trust_env=not is_local)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def course(self, name: str) -> "Course":
+        return Course(self, name)
+
+    def courses(self) -> list[replies.Course]:
+        return list(self.request("GET", "/v1/courses")["courses"])
+
+    def model_kinds(self) -> list[replies.ModelKind]:
+        return list(self.request("GET", "/v1/model-kinds")["model_kinds"])
+
+    def create_key(
+        self, name: str, scopes: Sequence[replies.Scope], courses: Sequence[str] | None = None
+    ) -> replies.NewKey:
+        body = {"name": name, "scopes": scopes, "courses": courses}
+        return cast(replies.NewKey, self.request("POST", "/v1/keys", body, retry=False))
+
+    def keys(self) -> list[replies.Key]:
+        return list(self.request("GET", "/v1/keys")["keys"])
+
+    def revoke_key(self, key_id: int) -> replies.Key:
+        return cast(replies.Key, self.request("DELETE", f"/v1/keys/{key_id}"))
+
+    def request(self, method: str, path: str, body: object = None, *, retry: bool = True, **query: Any) -> Any:
+        """Call any route. With `retry`, a 503 or a lost connection is tried three more times."""
+        content = None if body is None else _json(body)
+        query = {name: value for name, value in query.items() if value is not None}
+        for pause in _PAUSES_S if retry else ():
+            try:
+                return self._send(method, path, content, query)
+            except UnavailableError:
+                time.sleep(pause)
+        return self._send(method, path, content, query)
+
+    def _send(self, method: str, path: str, content: bytes | None, query: dict[str, Any]) -> Any:
+        try:
+            reply = self._http.request(method, path, content=content, params=query)
+        except httpx2.TransportError as error:
+            raise UnavailableError(f"Cannot reach {self.url} ({error}). Is the server running?") from error
+        is_json = "json" in reply.headers.get("content-type", "")
+        if reply.is_success and is_json:
+            return orjson.loads(reply.content)
+        problem = orjson.loads(reply.content) if is_json else {}
+        kinds = {kind.status: kind for kind in KnowtraceError.__subclasses__() if kind is not SetupError}
+        detail = problem.get("detail") or f"{self.url} answered {reply.status_code}, but not as knowtrace does."
+        failure = kinds.get(reply.status_code, KnowtraceError)(detail, problem.get("errors", ()))
+        failure.status = reply.status_code
+        raise failure
+
+
+class Course:
+    """One course on a server. Get it from `Client.course`."""
+
+    def __init__(self, client: Client, name: str) -> None:
+        self.name, self._request, self._path = name, client.request, f"/v1/courses/{quote(name, safe='')}"
+
+    def summary(self) -> replies.Course:
+        return cast(replies.Course, self._request("GET", self._path))
+
+    def update(self, **settings: str | float | bool | None) -> replies.Course:
+        return cast(replies.Course, self._request("PATCH", self._path, settings))
+
+    def post_response(
+        self, student_id: Id, question_id: Id, *, on_conflict: replies.OnConflict | None = None, **fields: Any
+    ) -> replies.Receipt:
+        """Store one response, with `correct` or `score`. It gets a `response_id` if it has none, so a retry is safe."""
+        body = {"student_id": student_id, "question_id": question_id, **fields}
+        if body.get("response_id") is None:
+            body["response_id"] = uuid.uuid4().hex
+        return cast(replies.Receipt, self._request("POST", f"{self._path}/responses", body, on_conflict=on_conflict))
+
+    def post_responses(
+        self, responses: Iterable[Mapping[str, Any]], *, on_conflict: replies.OnConflict | None = None
+    ) -> replies.Receipt:
+        """Store any number of responses, 10,000 to a batch. A batch is retried only if all of it has `response_id`s."""
+
+        def post(batch: list[Any]) -> Any:
+            safe = all(response.get("response_id") is not None for response in batch)
+            return self._request(
+                "POST", f"{self._path}/responses", {"responses": batch}, retry=safe, on_conflict=on_conflict
+            )
+
+        return cast(replies.Receipt, _added_up(_in_batches(responses, post)))
+
+    def put_questions(self, questions: Iterable[Mapping[str, Any]]) -> replies.CatalogueReceipt:
+        receipts = _in_batches(
+            questions, lambda batch: self._request("PUT", f"{self._path}/questions", {"questions": batch})
+        )
+        return cast(replies.CatalogueReceipt, _added_up(receipts))
+
+    def questions(self) -> Iterator[replies.Question]:
+        cursor: int | None = 0
+        while cursor is not None:
+            page = self._request("GET", f"{self._path}/questions", cursor=cursor, limit=1000)
+            yield from page["questions"]
+            cursor = page["next"]
+
+    def predict(
+        self, student_id: Id, question_id: Id, *, at: Time | None = None, version: int | None = None
+    ) -> replies.SinglePrediction:
+        answer = self.predict_many([(student_id, question_id)], at=at, version=version)
+        return {**answer["predictions"][0], "model": answer["model"]}
+
+    def predict_many(
+        self, pairs: Iterable[tuple[Id, Id]], *, at: Time | None = None, version: int | None = None
+    ) -> replies.Predictions:
+        """Predict any number of (student, question) pairs, all with one version."""
+
+        def ask(batch: list[Any]) -> Any:
+            nonlocal version
+            body = {"pairs": [{"student_id": s, "question_id": q} for s, q in batch], "at": at, "version": version}
+            answer = self._request("POST", f"{self._path}/predictions", body)
+            version = answer["model"] and answer["model"]["version"]
+            return answer
+
+        answers = _in_batches(pairs, ask)
+        return {"model": answers[-1]["model"], "predictions": [row for each in answers for row in each["predictions"]]}
+
+    def start_training(
+        self,
+        model: str = "auto",
+        params: Mapping[str, Any] | None = None,
+        *,
+        activate: replies.Activation = "always",
+        seed: int = 0,
+    ) -> replies.Job:
+        body = {"model": model, "params": params, "activate": activate, "seed": seed}
+        return cast(replies.Job, self._request("POST", f"{self._path}/trainings", body, retry=False))
+
+    def wait(self, job: replies.Job, on_progress: Callable[[replies.Job], object] | None = None) -> replies.Job:
+        """Follow a job until it has succeeded, failed or been cancelled."""
+        while job["state"] in ("queued", "running"):
+            time.sleep(_POLL_S)
+            job = self.job(job["id"])
+            if on_progress:
+                on_progress(job)
+        return job
+
+    def train(
+        self,
+        model: str = "auto",
+        params: Mapping[str, Any] | None = None,
+        *,
+        activate: replies.Activation = "always",
+        seed: int = 0,
+    ) -> replies.TrainingResult:
+        """Train and wait. A job that does not succeed raises."""
+        return result_of(self.wait(self.start_training(model, params, activate=activate, seed=seed)))
+
+    def job(self, job_id: int) -> replies.Job:
+        return cast(replies.Job, self._request("GET", f"{self._path}/jobs/{job_id}"))
+
+    def jobs(self, limit: int = 50) -> list[replies.Job]:
+        return list(self._request("GET", f"{self._path}/jobs", limit=limit)["jobs"])
+
+    def cancel(self, job_id: int) -> replies.Job:
+        return cast(replies.Job, self._request("POST", f"{self._path}/jobs/{job_id}/cancel"))
+
+    def models(self) -> list[replies.Version]:
+        return list(self._request("GET", f"{self._path}/models")["models"])
+
+    def model(self, version: int) -> replies.Version:
+        return cast(replies.Version, self._request("GET", f"{self._path}/models/{version}"))
+
+    def activate(self, version: int) -> replies.Version:
+        """Promote a version or roll back to it. This pins it."""
+        return cast(replies.Version, self._request("POST", f"{self._path}/models/{version}/activate"))
+
+    def pin(self, version: int) -> replies.Version:
+        return cast(replies.Version, self._request("POST", f"{self._path}/models/{version}/pin"))
+
+    def unpin(self, version: int) -> replies.Version:
+        return cast(replies.Version, self._request("POST", f"{self._path}/models/{version}/unpin"))
+
+
+def result_of(job: replies.Job) -> replies.TrainingResult:
+    if job["result"] is None:
+        raise KnowtraceError(
+            f"Job {job['id']} {'failed' if job['error'] else 'was cancelled'}. {job['error'] or ''}".strip()
+        )
+    return job["result"]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _json(body: object) -> bytes:
+    """orjson would refuse a long whole-number id and turn NaN into null, which the server reads as "left out"."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, datetime):
+            return value.isoformat()
+        if isinstance(value, uuid.UUID):
+            return str(value)
+        if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+            return value.tolist()
+        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+
+    return json.dumps(body, default=plain, separators=(",", ":")).encode()
+
+
+def _in_batches(items: Iterable[Any], send: Callable[[list[Any]], Any]) -> list[Any]:
+    remaining = iter(items)
+    answers = [send(list(itertools.islice(remaining, _MOST_PER_REQUEST)))]
+    while batch := list(itertools.islice(remaining, _MOST_PER_REQUEST)):
+        try:
+            answers.append(send(batch))
+        except KnowtraceError as error:
+            error.add_note(
+                f"This batch starts at item {len(answers) * _MOST_PER_REQUEST:,}. Those before it succeeded."
+            )
+            raise
+    return answers
+
+
+def _added_up(receipts: list[dict[str, int]]) -> dict[str, int]:
+    return {name: sum(receipt[name] for receipt in receipts) for name in receipts[0]}

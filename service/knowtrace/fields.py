@@ -1,0 +1,87 @@
+"""The single values that requests are made of, and how each is checked."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
+
+MOST_ID_BYTES = 2000
+_LARGEST_NUMBER = 2**31 - 1
+_DAY_S = 86_400
+_SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_DATETIME = TypeAdapter(datetime)
+
+
+def _text(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("text cannot hold a NUL character")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise ValueError("text cannot hold half of a surrogate pair") from None
+    if size > MOST_ID_BYTES:
+        raise ValueError(f"it has {size:,} bytes of UTF-8, and the most is {MOST_ID_BYTES:,}")
+    return value
+
+
+def _id(value: Any) -> str:
+    if type(value) is int:
+        value = str(value)
+    elif type(value) is not str:
+        raise ValueError("an id must be text or a whole number")
+    if not value or value.isspace():
+        raise ValueError("an id cannot be empty")
+    return _text(value)
+
+
+def _outcome(value: Any) -> bool:
+    if value not in (0, 1):
+        raise ValueError("it must be true, false, 1 or 0; partial credit goes in score")
+    return bool(value)
+
+
+def _moment(value: Any) -> float:
+    try:
+        moment = _DATETIME.validate_python(value)
+    except ValidationError:
+        raise ValueError("a time must be RFC 3339, as 2026-03-04T09:30:00Z, or epoch seconds or milliseconds") from None
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if seconds < 0:
+        raise ValueError("a time cannot be before 1970; leave out one that is unknown")
+    return seconds
+
+
+def _not_far_ahead(seconds: float) -> float:
+    if seconds > time.time() + _DAY_S:
+        raise ValueError("it is more than a day ahead; check the sender's clock and the unit")
+    return seconds
+
+
+def _slug(value: str) -> str:
+    if not is_course_name(value):
+        raise ValueError("a course's name is 1 to 64 of a-z, 0-9, - and _, and starts with a letter or digit")
+    return value
+
+
+def is_course_name(value: str) -> bool:
+    return bool(_SLUG.fullmatch(value))
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+Id: TypeAlias = Annotated[str, PlainValidator(_id, json_schema_input_type=str | int)]
+Text: TypeAlias = Annotated[str, AfterValidator(_text)]
+Outcome: TypeAlias = Annotated[bool, PlainValidator(_outcome, json_schema_input_type=bool | int)]
+Moment: TypeAlias = Annotated[float, PlainValidator(_moment, json_schema_input_type=datetime | float)]
+PastMoment: TypeAlias = Annotated[Moment, AfterValidator(_not_far_ahead)]
+CourseName: TypeAlias = Annotated[str, AfterValidator(_slug), Field(examples=["algebra"])]
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
+Seconds: TypeAlias = Annotated[float, Field(ge=0, le=_LARGEST_NUMBER, strict=True, allow_inf_nan=False)]
+Count: TypeAlias = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER), BeforeValidator(_not_boolean)]
+Serial: TypeAlias = Annotated[int, Field(ge=1, le=_LARGEST_NUMBER), BeforeValidator(_not_boolean)]

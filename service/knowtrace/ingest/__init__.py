@@ -1,0 +1,1 @@
+"""Taking in responses and questions."""

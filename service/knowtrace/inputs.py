@@ -1,0 +1,134 @@
+"""The bodies that the API takes. In an optional field, null means the same as leaving the field out."""
+
+from typing import Annotated, Any, NotRequired, TypeAlias
+
+from pydantic import AfterValidator, Discriminator, Field, Tag
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from knowtrace.fields import Count, CourseName, Id, Moment, Outcome, PastMoment, Seconds, Serial, Share, Text
+from knowtrace.replies import Activation, Scope, documented
+
+MOST_PER_REQUEST = 10_000
+ONE, MANY = "one response", "a batch"
+
+Skills: TypeAlias = Annotated[list[Id], Field(max_length=100)]
+
+
+@documented({"student_id": "ada", "question_id": "fractions-1", "correct": True}, extra="forbid")
+class ResponseIn(TypedDict):
+    student_id: Id
+    question_id: Id
+    correct: NotRequired[Outcome | None]
+    """This or `score` is required. With both, this decides the outcome."""
+    score: NotRequired[Share | None]
+    """Partial credit. It counts as correct from the course's pass score up."""
+    answered_at: NotRequired[PastMoment | None]
+    """Left out, it is now for a single response, and unknown in a batch."""
+    response_id: NotRequired[Id | None]
+    """Unique in the course. It makes a retry safe."""
+    skills: NotRequired[Skills | None]
+    """Added to the question's, unless the catalogue has set those."""
+    duration_s: NotRequired[Seconds | None]
+    hint_count: NotRequired[Count | None]
+    wrong_attempts: NotRequired[Count | None]
+
+
+def _has_one_outcome(response: ResponseIn) -> ResponseIn:
+    correct, score = response.get("correct"), response.get("score")
+    if correct is None and score is None:
+        raise ValueError("a response needs correct (true or false) or score (0 to 1)")
+    if correct is not None and score == 1 - correct:
+        raise ValueError(f"correct is {str(correct).lower()} but score is {score:g}; send the one that is right")
+    return response
+
+
+_Response: TypeAlias = Annotated[ResponseIn, AfterValidator(_has_one_outcome)]
+
+
+@documented(extra="forbid")
+class ResponseBatch(TypedDict):
+    responses: Annotated[list[_Response], Field(max_length=MOST_PER_REQUEST)]
+
+
+def _form(body: Any) -> str | None:
+    return (MANY if "responses" in body else ONE) if isinstance(body, dict) else None
+
+
+ResponsesIn: TypeAlias = Annotated[
+    Annotated[_Response, Tag(ONE)] | Annotated[ResponseBatch, Tag(MANY)],
+    Discriminator(
+        _form, custom_error_type="form", custom_error_message='send one response, or {"responses": [...]} for several'
+    ),
+]
+
+
+@documented(
+    {"question_id": "fractions-1", "skills": ["add fractions"], "path": ["Fractions", "Adding"]}, extra="forbid"
+)
+class QuestionIn(TypedDict):
+    """A field that is left out keeps its value."""
+
+    question_id: Id
+    skills: NotRequired[Skills | None]
+    path: NotRequired[Annotated[list[Id], Field(max_length=10)] | None]
+    """Where the question stands, from the top down: unit, section, problem."""
+    retired: NotRequired[Outcome | None]
+
+
+@documented(extra="forbid")
+class QuestionsIn(TypedDict):
+    questions: Annotated[list[QuestionIn], Field(max_length=MOST_PER_REQUEST)]
+
+
+@documented(extra="forbid")
+class Pair(TypedDict):
+    student_id: Id
+    question_id: Id
+    at: NotRequired[Moment | None]
+    """Overrides the request's `at`."""
+
+
+@documented({"pairs": [{"student_id": "ada", "question_id": "fractions-2"}]}, extra="forbid")
+class PairsIn(TypedDict):
+    pairs: Annotated[list[Pair], Field(max_length=MOST_PER_REQUEST)]
+    at: NotRequired[Moment | None]
+    """When the questions are asked. The student's responses after it are not used. By default now, with all of them."""
+    version: NotRequired[Serial | None]
+    """A stored model other than the active one."""
+
+
+@documented({"model": "auto"}, {"model": "irt", "params": {"kind": "2pl"}, "activate": "if_better"}, extra="forbid")
+class TrainingIn(TypedDict):
+    model: NotRequired[Text | None]
+    """A name from `GET /v1/model-kinds`. By default `auto`."""
+    params: NotRequired[dict[Text, Any] | None]
+    """One that is left out is chosen on validation data."""
+    activate: NotRequired[Activation | None]
+    """By default `always`."""
+    seed: NotRequired[Count | None]
+    """The same responses and seed give the same model. By default 0."""
+
+
+@documented({"pass_score": 0.8, "retrain_after": 2000}, extra="forbid")
+class CourseIn(TypedDict):
+    """A field that is left out keeps its value."""
+
+    description: NotRequired[Text | None]
+    pass_score: NotRequired[Annotated[Share, Field(gt=0)] | None]
+    """The least `score` that counts as correct. It applies to stored responses too."""
+    auto_train: NotRequired[Outcome | None]
+    retrain_after: NotRequired[Serial | None]
+    """How many new responses start an automatic retraining."""
+    retrain_interval_s: NotRequired[Count | None]
+    """The least time between two of them."""
+    keep_versions: NotRequired[Serial | None]
+    """How many of the newest versions pruning spares."""
+
+
+@documented({"name": "tutor backend", "scopes": ["read", "write"], "courses": ["algebra"]}, extra="forbid")
+class KeyIn(TypedDict):
+    name: Annotated[Text, Field(min_length=1, max_length=200)]
+    """Who or what uses the key."""
+    scopes: Annotated[list[Scope], Field(min_length=1, max_length=3)]
+    courses: NotRequired[Annotated[list[CourseName], Field(min_length=1, max_length=1000)] | None]
+    """Left out, the key works in every course."""

@@ -1,0 +1,37 @@
+"""A cache that is bounded in bytes and drops what was used least recently."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
+from typing import Generic, TypeVar
+
+_Value = TypeVar("_Value")
+
+
+class Cache(Generic[_Value]):
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self.bytes = most_bytes, 0
+        self._entries: OrderedDict[Hashable, tuple[_Value, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> _Value | None:
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Iterable[Hashable]) -> list[_Value | None]:
+        values: list[_Value | None] = []
+        with self._lock:
+            for key in keys:
+                if entry := self._entries.get(key):
+                    self._entries.move_to_end(key)
+                values.append(entry[0] if entry else None)
+        return values
+
+    def put(self, key: Hashable, value: _Value, size: int) -> None:
+        """The newest entry stays even if it is over the bound alone, or it would be loaded for every request."""
+        with self._lock:
+            if old := self._entries.pop(key, None):
+                self.bytes -= old[1]
+            self._entries[key] = value, size
+            self.bytes += size
+            while self.bytes > self._most_bytes and len(self._entries) > 1:
+                self.bytes -= self._entries.popitem(last=False)[1][1]

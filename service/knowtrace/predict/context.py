@@ -1,0 +1,114 @@
+"""What a prediction needs besides its student: the course's row, its catalogue and a model, all up to date."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from knowtrace.errors import UnavailableError
+from knowtrace.predict.cache import Cache
+from knowtrace.replies import ModelName
+from knowtrace.store import Connection, catalogue, courses, histories, versions
+from knowtrace.store.courses import CourseRow
+from knowtrace_models import Catalogue, ModelError, TrainedModel
+from knowtrace_models.arrays import Floats, Ints
+from knowtrace_models.log import UNKNOWN, Log
+
+_QUICK_ROWS = 2000
+_BYTES_PER_QUESTION = 250
+
+
+class NotQuickError(Exception):
+    """The work would hold up the requests that share its thread."""
+
+
+@dataclass(frozen=True)
+class _Questions:
+    stamp: int
+    numbers: dict[str, int]
+    """Shared with later snapshots, which only add to it."""
+    catalogue: Catalogue
+    size: int
+
+
+@dataclass(frozen=True)
+class Context:
+    connection: Connection
+    course: CourseRow
+    version: int | None
+    model: TrainedModel | None
+    catalogue: Catalogue
+    numbers: dict[str, int]
+    quick: bool
+
+    @property
+    def model_name(self) -> ModelName | None:
+        return (
+            ModelName(version=self.version, name=self.model.recipe.kind.name) if self.model and self.version else None
+        )
+
+    def question_numbers(self, question_ids: Sequence[str]) -> list[int]:
+        number = self.numbers.get
+        return [number(question_id, UNKNOWN) for question_id in question_ids]
+
+    def question_counts(self, questions: Ints) -> Floats:
+        """A row of correct responses and all responses for each question."""
+        asked: list[int] = questions.tolist()
+        known = set(asked) - {UNKNOWN}
+        counts = catalogue.counts(self.connection, self.course.id, known) if known else {}
+        return np.array([counts.get(question, (0, 0)) for question in asked], np.float64)
+
+    def histories(self, seen: dict[str, int]) -> Log:
+        log = histories.of_students(self.connection, self.course, seen, _QUICK_ROWS if self.quick else None)
+        if log is None:
+            raise NotQuickError
+        return log
+
+
+class Contexts:
+    def __init__(self, most_bytes: int) -> None:
+        self._questions: Cache[_Questions] = Cache(most_bytes)
+        self._models: Cache[TrainedModel] = Cache(most_bytes)
+        self._loading = threading.Lock()  # of many requests that miss together, one loads
+
+    def open(self, connection: Connection, course_name: str, version: int | None, *, quick: bool) -> Context:
+        """With `quick`, anything that needs much reading raises NotQuickError, now or in the context's methods."""
+        course = courses.get(connection, course_name)
+        if version and version != course.active_version:
+            versions.get(connection, course, version)  # it may be cached, and pruned since
+        version = version or course.active_version
+        model = self._models.get((course.id, version)) if version else None
+        if quick:
+            if version and not model:
+                raise NotQuickError
+            questions = self._current_questions(connection, course, _QUICK_ROWS)
+        else:
+            with self._loading:
+                model = self._load(connection, course, version) if version else None
+                questions = self._current_questions(connection, course, None)
+        return Context(connection, course, version, model, questions.catalogue, questions.numbers, quick)
+
+    def _load(self, connection: Connection, course: CourseRow, version: int) -> TrainedModel:
+        if model := self._models.get((course.id, version)):
+            return model
+        stored = versions.arrays(connection, course, version)
+        try:
+            model = TrainedModel.from_bytes(stored)
+        except ModelError as error:
+            raise UnavailableError(f"Version {version} cannot be loaded. {error} Activate or train another.") from None
+        self._models.put((course.id, version), model, len(stored))
+        return model
+
+    def _current_questions(self, connection: Connection, course: CourseRow, limit: int | None) -> _Questions:
+        known = self._questions.get(course.id) or _Questions(0, {}, Catalogue(), 0)
+        if known.stamp >= course.catalogue_stamp:
+            return known
+        rows = catalogue.changed_questions(connection, course.id, known.stamp, limit)
+        if len(rows) == limit:
+            raise NotQuickError
+        size = known.size + sum(_BYTES_PER_QUESTION + len(row.name) for row in rows if row.name not in known.numbers)
+        known.numbers.update((row.name, row.number) for row in rows)
+        current = _Questions(course.catalogue_stamp, known.numbers, catalogue.applied(rows, known.catalogue), size)
+        self._questions.put(course.id, current, size)
+        return current

@@ -1,0 +1,125 @@
+"""Predictions, in two lanes.
+
+Small requests that arrive together are answered together on one thread: they share the check of the course's row and
+one call of the model. Whatever turns out to need much reading, such as a long history or a model to load, moves to a
+pool of other threads, where it holds up nobody.
+"""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from knowtrace import replies
+from knowtrace.batching import Batcher
+from knowtrace.errors import NotFoundError, UnavailableError
+from knowtrace.inputs import Pair
+from knowtrace.predict.context import Context, Contexts, NotQuickError
+from knowtrace.predict.rewind import rewind
+from knowtrace.predict.students import Students, join_states
+from knowtrace.store import Database
+from knowtrace_models.forecast import Basis, Counts, Forecast, forecast, needs_counts
+from knowtrace_models.log import make_asks
+
+_QUICK_PAIRS = 2000
+_MOST_WAITING_PAIRS = 500_000
+_BASES = [cast(replies.Basis, basis.name.lower()) for basis in Basis]
+
+
+class Request(NamedTuple):
+    course: str
+    pairs: Sequence[Pair]
+    at: float | None = None
+    version: int | None = None
+
+
+class Predictions:
+    def __init__(self, database: Database, cache_bytes: int) -> None:
+        self._database = database
+        self._contexts, self._students = Contexts(cache_bytes // 2), Students(cache_bytes)
+        self._quick_lane = Batcher(self._answer_quickly, most_at_once=_QUICK_PAIRS, most_waiting=_MOST_WAITING_PAIRS)
+        self._slow_lane, self._slow_pairs = ThreadPoolExecutor(4), 0
+
+    async def predict(self, request: Request) -> replies.Predictions:
+        weight = len(request.pairs) + 1
+        if weight <= _QUICK_PAIRS:
+            try:
+                return await self._quick_lane.submit(request, weight)
+            except NotQuickError:
+                pass
+        if self._slow_pairs + weight > _MOST_WAITING_PAIRS:
+            raise UnavailableError("The server has too many predictions waiting. Send the request again shortly.")
+        self._slow_pairs += weight
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._slow_lane, self._answer_slowly, request)
+        finally:
+            self._slow_pairs -= weight
+
+    def _answer_quickly(self, requests: list[Request]) -> list[replies.Predictions | Exception]:
+        groups: dict[tuple[str, int | None], list[int]] = {}
+        for place, request in enumerate(requests):
+            groups.setdefault((request.course, request.version), []).append(place)
+        answers: dict[int, replies.Predictions | Exception] = {}
+        with self._database.read() as connection:
+            for (course, version), places in groups.items():
+                try:
+                    context = self._contexts.open(connection, course, version, quick=True)
+                    answers.update(zip(places, self._answer(context, [requests[p] for p in places]), strict=True))
+                except (NotQuickError, NotFoundError) as error:
+                    answers.update(dict.fromkeys(places, error))
+        return [answers[place] for place in range(len(requests))]
+
+    def _answer_slowly(self, request: Request) -> replies.Predictions:
+        with self._database.read() as connection:
+            context = self._contexts.open(connection, request.course, request.version, quick=False)
+            return self._answer(context, [request])[0]
+
+    def _answer(self, context: Context, requests: list[Request]) -> list[replies.Predictions]:
+        pairs = [pair for request in requests for pair in request.pairs]
+        times = [request.at if (at := pair.get("at")) is None else at for request in requests for pair in request.pairs]
+        student_ids, question_ids = [pair["student_id"] for pair in pairs], [pair["question_id"] for pair in pairs]
+        rows: list[replies.Prediction] = []
+        if pairs:
+            result = self._forecast(context, student_ids, question_ids, times)
+            columns = zip(student_ids, question_ids, result.probability.tolist(), result.basis.tolist(), strict=True)
+            rows = [{"student_id": s, "question_id": q, "probability": p, "basis": _BASES[b]} for s, q, p, b in columns]
+        model, remaining = context.model_name, iter(rows)
+        return [{"model": model, "predictions": list(itertools.islice(remaining, len(r.pairs)))} for r in requests]
+
+    def _forecast(
+        self, context: Context, student_ids: list[str], question_ids: list[str], times: list[float | None]
+    ) -> Forecast:
+        model, places = (
+            context.model,
+            {student_id: place for place, student_id in enumerate(dict.fromkeys(student_ids))},
+        )
+        distinct = list(places)
+        students = self._students.current(context, distinct)
+        who, at = np.array([places[student_id] for student_id in student_ids]), np.array(times, np.float64)
+        asks = make_asks(who, context.question_numbers(question_ids), np.where(np.isnan(at), time.time(), at))
+        _, right, total, latest, _, _ = zip(*students, strict=True)
+
+        logits = np.zeros(len(asks))
+        if model:
+            logits = model.predictor.run(
+                join_states(model.predictor, students, np.array(total)), asks, context.catalogue
+            )
+        student = np.array([right, total], np.float64).T[who]
+        course = np.array([[context.course.correct_responses, context.course.responses]], np.float64).repeat(
+            len(asks), 0
+        )
+        question = np.zeros((len(asks), 2))
+
+        if len(past := np.flatnonzero(at < np.array(latest)[who])):
+            logits[past], later, later_on_question = rewind(context, distinct, asks.take(past))
+            student[past] -= later
+            course[past] -= later
+            question[past] -= later_on_question
+        if len(counted := np.flatnonzero(needs_counts(model, asks["question"], Counts(*student.T)))):
+            question[counted] += context.question_counts(asks["question"][counted])
+        counts = [Counts(*both.T) for both in (student, question, course)]
+        return forecast(model, context.catalogue, asks, logits, *counts)

@@ -1,0 +1,61 @@
+"""Predictions for a time before the student's latest response. They replay the history, and cache nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from knowtrace.predict.context import Context
+from knowtrace.predict.students import STUDENTS_AT_ONCE
+from knowtrace_models.arrays import Floats, Ints
+from knowtrace_models.forecast import replay
+from knowtrace_models.log import Log, places_in_time
+
+
+class Rewound(NamedTuple):
+    logits: Floats
+    later: Floats
+    """For each ask, the student's correct responses and all their responses after its time."""
+    later_on_question: Floats
+
+
+def rewind(context: Context, student_ids: Sequence[str], asks: Log) -> Rewound:
+    """`asks["student"]` indexes `student_ids`."""
+    result = Rewound(np.zeros(len(asks)), np.zeros((len(asks), 2)), np.zeros((len(asks), 2)))
+    students, student = np.unique(asks["student"], return_inverse=True)
+    for first in range(0, len(students), STUDENTS_AT_ONCE):
+        some = students[first : first + STUDENTS_AT_ONCE]
+        log = context.histories({student_ids[place]: 0 for place in some})
+        rows = np.flatnonzero((student >= first) & (student < first + len(some)))
+        theirs = asks.take(rows)
+        theirs["student"] = student[rows] - first
+        before = _position(log["student"], places_in_time(log), theirs["student"], theirs["time"])
+        if context.model:
+            result.logits[rows] = replay(context.model.predictor, context.catalogue, log, theirs, before)
+        result.later[rows] = _counts_from(log, log["student"], theirs["student"], before)
+        result.later_on_question[rows] = _counts_from(log, _pair(log), _pair(theirs), before)
+    return result
+
+
+def _pair(rows: Log) -> Ints:
+    pairs: Ints = (rows["student"] << 32) + rows["question"]
+    return pairs
+
+
+def _position(groups: Ints, values: ArrayLike, asked_groups: Ints, asked_values: ArrayLike) -> Ints:
+    """`searchsorted` to the right, on two keys: NumPy orders complex numbers by one part and then the other."""
+
+    def joined(first: Ints, second: ArrayLike) -> NDArray[np.complex128]:
+        return np.column_stack([first, second]).astype(np.float64).view(np.complex128).ravel()
+
+    return np.searchsorted(joined(groups, values), joined(asked_groups, asked_values), side="right")
+
+
+def _counts_from(log: Log, groups: Ints, asked_groups: Ints, first_row: Ints) -> Floats:
+    """For each ask, the correct responses and all responses of its group from a row of the log onward."""
+    order = np.argsort(groups, kind="stable")
+    start = _position(groups[order], order, asked_groups, first_row - 1)
+    stop = np.searchsorted(groups[order], asked_groups, side="right")
+    right = np.concatenate([[0], np.cumsum(log["correct"][order])])
+    return np.column_stack([right[stop] - right[start], stop - start]).astype(np.float64)

@@ -1,0 +1,105 @@
+"""Students' states. A state is derived from the student's responses under one version, and is only ever a cache."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from knowtrace.predict.cache import Cache
+from knowtrace.predict.context import Context
+from knowtrace_models.arrays import Ints, sums
+from knowtrace_models.log import Log
+from knowtrace_models.protocol import Predictor, States
+
+STUDENTS_AT_ONCE = 250
+_BYTES_PER_ENTRY = 500
+_LEAST_CAPACITY = 16
+
+
+class Student(NamedTuple):
+    state: bytes
+    """Empty for a blank one."""
+    right: int
+    total: int
+    latest: float
+    """The time of their latest response that has one."""
+    stamp: int
+    """The course's stamp and epoch, as of which all this holds."""
+    epoch: int
+
+
+_BLANK = Student(b"", 0, 0, -np.inf, 0, 0)
+
+
+def _capacity(responses: Ints) -> Ints:
+    """Room doubles as it runs out, so that a state which grows with its history is seldom rebuilt."""
+    bits: Ints = np.frexp(np.maximum(responses, _LEAST_CAPACITY) - 1)[1].astype(np.int64)
+    return 1 << bits
+
+
+def join_states(predictor: Predictor, students: Sequence[Student], responses: Ints) -> States:
+    """A copy of the students' states, where each has room for so many `responses`."""
+    capacity = _capacity(responses)
+    sizes = predictor.state_size(capacity)
+    parts = [student.state or bytes(8 * size) for student, size in zip(students, sizes.tolist(), strict=True)]
+    return States(np.frombuffer(bytearray().join(parts)), np.cumsum(sizes) - sizes, capacity)
+
+
+class Students:
+    def __init__(self, most_bytes: int) -> None:
+        self._cache: Cache[Student] = Cache(most_bytes)
+
+    def current(self, context: Context, student_ids: Sequence[str]) -> list[Student]:
+        """Each student with every response up to the course's stamp. The ids are distinct."""
+        course, version = context.course, context.version
+        cached = self._cache.get_many([(course.id, version, student_id) for student_id in student_ids])
+        students = [student if student and student.epoch == course.epoch else _BLANK for student in cached]
+        behind = [place for place, student in enumerate(students) if student.stamp < course.stamp]
+        for start in range(0, len(behind), STUDENTS_AT_ONCE):
+            places = behind[start : start + STUDENTS_AT_ONCE]
+            caught_up = _catch_up(
+                context, [student_ids[place] for place in places], [students[place] for place in places]
+            )
+            for place, student in zip(places, caught_up, strict=True):
+                students[place] = student
+                size = _BYTES_PER_ENTRY + len(student_ids[place]) + len(student.state)
+                self._cache.put((course.id, version, student_ids[place]), student, size)
+        return students
+
+
+def _catch_up(context: Context, student_ids: list[str], students: list[Student]) -> list[Student]:
+    """Advance each state by the responses that it lacks, or rebuild it where they do not simply follow on."""
+    news = context.histories({name: student.stamp for name, student in zip(student_ids, students, strict=True)})
+    if not len(news):
+        return [student._replace(stamp=context.course.stamp, epoch=context.course.epoch) for student in students]
+
+    totals, stamps = np.array([(student.total, student.stamp) for student in students]).T
+    latest = np.array([student.latest for student in students])
+    who = news["student"]
+    # The store sends the whole history of a student whose older responses have changed.
+    whole = sums(who, news["stamp"] <= stamps[who], len(students)) > 0
+    rebuild = sums(who, news["time"] < latest[who], len(students)) > 0
+    if context.model:
+        size, added = context.model.predictor.state_size, np.bincount(who, minlength=len(students))
+        rebuild |= (totals > 0) & (size(_capacity(totals + added)) != size(_capacity(totals)))
+    if (rebuild & ~whole).any():
+        return _catch_up(
+            context, student_ids, [_BLANK if again else s for s, again in zip(students, rebuild, strict=True)]
+        )
+    return _advance(context, [_BLANK if again else s for s, again in zip(students, whole, strict=True)], news)
+
+
+def _advance(context: Context, students: list[Student], news: Log) -> list[Student]:
+    count, who = len(students), news["student"]
+    totals = np.array([student.total for student in students]) + np.bincount(who, minlength=count)
+    right = np.array([student.right for student in students]) + sums(who, news["correct"], count).astype(np.int64)
+    latest = np.array([student.latest for student in students])
+    np.fmax.at(latest, who, news["time"])
+    states = [b""] * count
+    if context.model:
+        joined = join_states(context.model.predictor, students, totals)
+        context.model.predictor.run(joined, news, context.catalogue)
+        bounds = [*joined.start.tolist(), len(joined.values)]
+        states = [joined.values[bounds[i] : bounds[i + 1]].tobytes() if totals[i] else b"" for i in range(count)]
+    columns = zip(states, right.tolist(), totals.tolist(), latest.tolist(), strict=True)
+    return [Student(*values, context.course.stamp, context.course.epoch) for values in columns]

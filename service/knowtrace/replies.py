@@ -1,0 +1,272 @@
+"""What the API answers. The server's schema and the client's types are both these definitions."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, Literal, NotRequired, TypeAlias, TypeVar
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+Basis: TypeAlias = Literal["model", "student_question_bias", "question_bias", "student_bias", "global_bias"]
+Scope: TypeAlias = Literal["read", "write", "admin"]
+JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Activation: TypeAlias = Literal["always", "if_better", "never"]
+OnConflict: TypeAlias = Literal["error", "keep", "replace"]
+
+_Shape = TypeVar("_Shape", bound=type)
+
+
+def documented(*examples: object, **config: object) -> Callable[[_Shape], _Shape]:
+    """Put a type's field docstrings and `examples` into the OpenAPI document, without importing pydantic."""
+
+    def configure(shape: _Shape) -> _Shape:
+        extra = {"json_schema_extra": {"examples": list(examples)}} if examples else {}
+        shape.__pydantic_config__ = {"use_attribute_docstrings": True, **extra, **config}  # type: ignore[attr-defined]
+        return shape
+
+    return configure
+
+
+def rfc3339(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@documented()
+class Fault(TypedDict):
+    field: str
+    value: NotRequired[str]
+    message: str
+
+
+@documented(
+    {
+        "type": "about:blank",
+        "title": "Unprocessable Content",
+        "status": 422,
+        "detail": "responses[1].student_id is '': an id cannot be empty.",
+        "errors": [{"field": "responses[1].student_id", "value": "''", "message": "an id cannot be empty"}],
+    }
+)
+class Problem(TypedDict):
+    """An error, as RFC 9457 describes it."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    errors: NotRequired[list[Fault]]
+    """The first 20 fields at fault."""
+
+
+@documented({"status": "ok"})
+class Health(TypedDict):
+    status: Literal["ok"]
+
+
+@documented({"accepted": 2, "duplicates": 1})
+class Receipt(TypedDict):
+    accepted: int
+    """New responses, now durably stored."""
+    duplicates: int
+    """Responses whose `response_id` was stored already, and which changed nothing."""
+    updated: NotRequired[int]
+    """Regrades. Only with `on_conflict=replace`."""
+
+
+@documented({"created": 1, "updated": 0, "unchanged": 0})
+class CatalogueReceipt(TypedDict):
+    created: int
+    updated: int
+    unchanged: int
+
+
+@documented(
+    {
+        "question_id": "fractions-1",
+        "skills": ["add fractions"],
+        "path": ["Fractions", "Adding"],
+        "retired": False,
+        "responses": 40,
+        "correct_responses": 29,
+    }
+)
+class Question(TypedDict):
+    question_id: str
+    skills: list[str]
+    path: list[str]
+    retired: bool
+    responses: int
+    correct_responses: int
+
+
+@documented()
+class QuestionPage(TypedDict):
+    questions: list[Question]
+    next: int | None
+    """The `cursor` of the next page, or null on the last."""
+
+
+@documented({"version": 3, "name": "irt"})
+class ModelName(TypedDict):
+    version: int
+    name: str
+
+
+@documented({"student_id": "ada", "question_id": "fractions-2", "probability": 0.71, "basis": "model"})
+class Prediction(TypedDict):
+    student_id: str
+    question_id: str
+    probability: float
+    """Of a correct answer; strictly between 0 and 1."""
+    basis: Basis
+    """What the probability rests on."""
+
+
+@documented()
+class SinglePrediction(Prediction):
+    model: ModelName | None
+
+
+@documented()
+class Predictions(TypedDict):
+    model: ModelName | None
+    """Null before the first training."""
+    predictions: list[Prediction]
+    """In the order asked."""
+
+
+@documented(
+    {"pass_score": 1.0, "auto_train": True, "retrain_after": 500, "retrain_interval_s": 600, "keep_versions": 10}
+)
+class CourseSettings(TypedDict):
+    pass_score: float
+    auto_train: bool
+    retrain_after: int
+    retrain_interval_s: int
+    keep_versions: int
+
+
+@documented()
+class Course(TypedDict):
+    name: str
+    description: str
+    responses: int
+    correct_responses: int
+    students: int
+    questions: int
+    skills: int
+    active_model: ModelName | None
+    settings: CourseSettings
+
+
+class CourseList(TypedDict):
+    courses: list[Course]
+
+
+@documented({"model": "irt", "params": {"kind": "2pl"}})
+class Recipe(TypedDict):
+    model: str
+    params: dict[str, Any]
+
+
+@documented(
+    {"responses": 5400, "log_loss": 0.55, "auc": 0.78, "accuracy": 0.72, "rmse": 0.43, "calibration_error": 0.01}
+)
+class Scores(TypedDict):
+    responses: int
+    log_loss: float
+    auc: float | None
+    """Null where all the responses have one outcome."""
+    accuracy: float
+    rmse: float
+    calibration_error: float
+
+
+class Trial(Recipe):
+    validation: Scores
+
+
+@documented()
+class Version(ModelName):
+    params: dict[str, Any]
+    """Given or chosen."""
+    recipe: Recipe
+    """What was asked for. Automatic retraining repeats the active version's."""
+    seed: int
+    responses: int
+    """How many it was trained on."""
+    validation: Scores | None
+    """On held-out responses, before the final fit. Null where the course was too small to hold any out."""
+    baseline: Scores | None
+    """Of the bias-only estimates, on the same responses."""
+    trials: list[Trial]
+    active: bool
+    pinned: bool
+    created_at: str
+
+
+class VersionList(TypedDict):
+    models: list[Version]
+
+
+@documented()
+class ModelKind(TypedDict):
+    name: str
+    summary: str
+    params_schema: dict[str, Any]
+    """A JSON Schema of `params`."""
+
+
+class ModelKindList(TypedDict):
+    model_kinds: list[ModelKind]
+
+
+@documented()
+class TrainingResult(TypedDict):
+    version: int
+    name: str
+    activated: bool
+    reason: str
+    """Why the version was activated, or why not."""
+    validation: Scores | None
+
+
+@documented()
+class Job(TypedDict):
+    id: int
+    state: JobState
+    progress: float
+    """From 0 to 1."""
+    result: TrainingResult | None
+    error: str | None
+    request: dict[str, Any]
+    automatic: bool
+    attempts: int
+    created_at: str
+    finished_at: str | None
+
+
+class JobList(TypedDict):
+    jobs: list[Job]
+
+
+@documented()
+class Key(TypedDict):
+    id: int
+    name: str
+    prefix: str
+    """The first characters of the key, to recognise it by."""
+    scopes: list[Scope]
+    courses: list[str] | None
+    """Null for every course."""
+    created_at: str
+    revoked_at: str | None
+
+
+@documented()
+class NewKey(Key):
+    key: str
+    """Shown this once. Only its hash is stored."""
+
+
+class KeyList(TypedDict):
+    keys: list[Key]

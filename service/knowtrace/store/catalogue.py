@@ -1,0 +1,134 @@
+"""Questions, with their skills, paths and running counts."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import orjson
+import sqlalchemy as sa
+
+from knowtrace.store.bulk import COURSE, WANTED, put_rows, wanted
+from knowtrace.store.schema import path_nodes, question_counts, questions, skills
+from knowtrace_models import Catalogue
+
+
+class QuestionRow(NamedTuple):
+    number: int
+    name: str
+    skills: list[int]
+    skills_stated: bool
+    path: list[int]
+    retired: bool
+
+
+_QUESTIONS = sa.select(*questions.c[QuestionRow._fields]).where(questions.c.course_id == COURSE)
+_CHANGED = _QUESTIONS.where(questions.c.catalogue_stamp > sa.bindparam("since"))
+
+
+@cache
+def _look_up(table: sa.Table, by: str, columns: tuple[str, ...]) -> sa.Select[*tuple[object, ...]]:
+    """A row for each wanted key, of nulls where the course has no such row."""
+    key = WANTED.c.key if by == "name" else sa.cast(WANTED.c.key, sa.Integer)
+    joined = WANTED.outerjoin(table, sa.and_(table.c.course_id == COURSE, table.c[by] == key))
+    return sa.select(*table.c[columns]).select_from(joined)
+
+
+def _found(
+    connection: sa.Connection, table: sa.Table, course: int, by: str, keys: Iterable[object], columns: tuple[str, ...]
+) -> list[Any]:
+    rows = connection.execute(_look_up(table, by, columns), {"course": course, "wanted": wanted(map(str, keys))})
+    return [row for row in rows.all() if row[0] is not None]
+
+
+def find_questions(connection: sa.Connection, course: int, names: Iterable[str]) -> dict[str, QuestionRow]:
+    return {
+        row[1]: QuestionRow(*row) for row in _found(connection, questions, course, "name", names, QuestionRow._fields)
+    }
+
+
+def changed_questions(
+    connection: sa.Connection, course: int, since: int, limit: int | None = None
+) -> list[QuestionRow]:
+    rows = connection.execute(_CHANGED.limit(limit), {"course": course, "since": since})
+    return [QuestionRow(*row) for row in rows.all()]
+
+
+def applied(rows: Sequence[QuestionRow], catalogue: Catalogue) -> Catalogue:
+    """The catalogue as models take it, brought up to date with `rows`."""
+    return catalogue.updated([row.number for row in rows], [row.skills for row in rows], [row.path for row in rows])
+
+
+def page_of_questions(connection: sa.Connection, course: int, first: int, limit: int) -> list[QuestionRow]:
+    query = _QUESTIONS.where(questions.c.number >= first).order_by(questions.c.number).limit(limit)
+    return [QuestionRow(*row) for row in connection.execute(query, {"course": course})]
+
+
+def put_questions(connection: sa.Connection, course: int, rows: Iterable[QuestionRow], stamp: int) -> None:
+    changing = ("skills", "skills_stated", "path", "retired", "catalogue_stamp")
+    values = [
+        (course, row.number, row.name, _json(row.skills), row.skills_stated, _json(row.path), row.retired, stamp)
+        for row in rows
+    ]
+    put_rows(connection, questions, ("course_id", "number", "name", *changing), values, replace=changing)
+
+
+def _json(numbers: list[int]) -> str:
+    return orjson.dumps(numbers).decode()
+
+
+def _number(connection: sa.Connection, table: sa.Table, course: int, names: Collection[str]) -> dict[str, int]:
+    """The number of each name. New names get the next ones."""
+    if not names:
+        return {}
+    numbers = {row[0]: row[1] for row in _found(connection, table, course, "name", names, ("name", "number"))}
+    if new := [name for name in dict.fromkeys(names) if name not in numbers]:
+        last = connection.scalar(sa.select(sa.func.max(table.c.number)).where(table.c.course_id == course))
+        numbers |= {name: number for number, name in enumerate(new, 0 if last is None else last + 1)}
+        put_rows(connection, table, ("course_id", "number", "name"), [(course, numbers[name], name) for name in new])
+    return numbers
+
+
+def number_skills(connection: sa.Connection, course: int, names: Collection[str]) -> dict[str, int]:
+    return _number(connection, skills, course, names)
+
+
+def number_paths(connection: sa.Connection, course: int, paths: Sequence[Sequence[str]]) -> list[list[int]]:
+    numbered: list[list[int]] = [[] for _ in paths]
+    for depth in range(max(map(len, paths), default=0)):
+        level = [
+            (nodes, f"{nodes[-1] if nodes else ''}/{path[depth]}")
+            for nodes, path in zip(numbered, paths, strict=True)
+            if depth < len(path)
+        ]
+        numbers = _number(connection, path_nodes, course, [name for _, name in level])
+        for nodes, name in level:
+            nodes.append(numbers[name])
+    return numbered
+
+
+def skill_names(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, str]:
+    return {row[0]: row[1] for row in _found(connection, skills, course, "number", numbers, ("number", "name"))}
+
+
+def path_segments(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, str]:
+    rows = _found(connection, path_nodes, course, "number", numbers, ("number", "name"))
+    return {number: name.partition("/")[2] for number, name in rows}
+
+
+def add_skill_uses(connection: sa.Connection, course: int, changes: Mapping[int, int]) -> None:
+    rows = [
+        (course, number, "", change) for number, change in changes.items() if change
+    ]  # the rows exist: no name is set
+    put_rows(connection, skills, ("course_id", "number", "name", "questions"), rows, add=("questions",))
+
+
+def counts(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """The correct responses, and all responses, of those questions that have any."""
+    rows = _found(connection, question_counts, course, "number", numbers, ("number", "correct_responses", "responses"))
+    return {number: (right, total) for number, right, total in rows}
+
+
+def add_counts(connection: sa.Connection, course: int, right: Mapping[int, int], total: Mapping[int, int]) -> None:
+    rows = [(course, number, right.get(number, 0), total.get(number, 0)) for number in sorted({*right, *total})]
+    columns = ("correct_responses", "responses")
+    put_rows(connection, question_counts, ("course_id", "number", *columns), rows, add=columns)

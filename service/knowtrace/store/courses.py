@@ -1,0 +1,79 @@
+"""The course's row: its settings, its counters, and the lock that orders its writes."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from knowtrace.errors import NotFoundError
+from knowtrace.store.schema import courses, skills, versions
+
+
+class CourseRow(NamedTuple):
+    id: int
+    name: str
+    stamp: int
+    catalogue_stamp: int
+    epoch: int
+    responses: int
+    correct_responses: int
+    students: int
+    questions: int
+    active_version: int | None
+    last_version: int
+    trained_stamp: int
+    pass_score: float
+    keep_versions: int
+
+    def counts_as_correct(self, verdict: bool | None, score: float | None) -> bool:
+        return (score or 0) >= self.pass_score if verdict is None else verdict
+
+
+_COUNTERS = ("stamp", "catalogue_stamp", "epoch", "responses", "correct_responses", "students", "questions")
+_FIND = sa.select(*courses.c[CourseRow._fields]).where(courses.c.name == sa.bindparam("name"))
+_LOCK = _FIND.with_for_update(key_share=True)
+_UPDATE = courses.update().where(courses.c.id == sa.bindparam("course"))
+
+
+def missing(name: str) -> NotFoundError:
+    return NotFoundError(f"There is no course {name!r}. Check the name; the first write to a course creates it.")
+
+
+def get(connection: sa.Connection, name: str, *, lock: bool = False) -> CourseRow:
+    row = connection.execute(_LOCK if lock else _FIND, {"name": name}).first()
+    if row is None:
+        raise missing(name)
+    return CourseRow(*row)
+
+
+def lock_or_create(connection: sa.Connection, name: str) -> tuple[CourseRow, bool]:
+    """The course, locked until the transaction ends, and whether this call created it."""
+    try:
+        return get(connection, name, lock=True), False
+    except NotFoundError:
+        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(courses)
+        created = connection.scalar(insert.values(name=name).on_conflict_do_nothing().returning(courses.c.id))
+        return get(connection, name, lock=True), created is not None
+
+
+def discard_new(connection: sa.Connection, course: CourseRow) -> None:
+    connection.execute(courses.delete().where(courses.c.id == course.id))
+
+
+def update(connection: sa.Connection, course: CourseRow, **values: Any) -> None:
+    if values:
+        connection.execute(_UPDATE.values(values), {"course": course.id})
+
+
+def save_counters(connection: sa.Connection, course: CourseRow) -> None:
+    connection.execute(_UPDATE, {"course": course.id} | {name: getattr(course, name) for name in _COUNTERS})
+
+
+def summaries(connection: sa.Connection, names: Collection[str] | None) -> list[sa.RowMapping]:
+    """Every column of the named courses, or of all, with `skills` in use and the `active_name` of the model."""
+    in_use = sa.select(sa.func.count()).where(skills.c.course_id == courses.c.id, skills.c.questions > 0)
+    active = sa.and_(versions.c.course_id == courses.c.id, versions.c.version == courses.c.active_version)
+    query = sa.select(courses, in_use.scalar_subquery().label("skills"), versions.c.name.label("active_name"))
+    query = query.outerjoin(versions, active).order_by(courses.c.name)
+    return list(connection.execute(query if names is None else query.where(courses.c.name.in_(names))).mappings())

@@ -1,0 +1,133 @@
+"""Connections and transactions, set up for durability on SQLite and on PostgreSQL."""
+
+import fcntl
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+
+from knowtrace.errors import SetupError, UnavailableError
+from knowtrace.logs import log
+
+_SQLITE_SETUP = (
+    "PRAGMA synchronous = FULL",
+    "PRAGMA fullfsync = ON",  # on macOS, a plain fsync leaves data in the drive's cache
+    "PRAGMA foreign_keys = ON",
+    "PRAGMA journal_size_limit = 67108864",
+    "PRAGMA cache_size = -16384",
+)
+# Every statement is written to follow an index from a list of keys. The planner's statistics say that a young course
+# has no rows, and left free it then scans the whole course for each key.
+_POSTGRES_SETUP = (
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+    "SET idle_in_transaction_session_timeout = '60s'",
+    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off",
+    "SET plan_cache_mode = force_generic_plan; SET jit = off",
+)
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        address = _parse(url)
+        self.is_sqlite = address.drivername == "sqlite"
+        self.shown = address.set(query={}).render_as_string(hide_password=True)
+        self._file = address.database
+        options: dict[str, Any] = (
+            {"timeout": 10, "cached_statements": 512}
+            if self.is_sqlite
+            else {"client_encoding": "utf8", "connect_timeout": address.query.get("connect_timeout", 5)}
+        )
+        self._engine = sa.create_engine(
+            address,
+            connect_args=options,
+            isolation_level="AUTOCOMMIT",  # a read is one statement, and `write` begins its own transaction
+            hide_parameters=True,
+            json_deserializer=orjson.loads,
+            pool_pre_ping=not self.is_sqlite,
+            pool_use_lifo=True,
+            pool_size=6,
+            max_overflow=10,
+            pool_timeout=10,
+        )
+        sa.event.listen(self._engine, "connect", self._set_up)
+
+    def _set_up(self, connection: Any, _: object) -> None:
+        for statement in _SQLITE_SETUP if self.is_sqlite else _POSTGRES_SETUP:
+            connection.execute(statement)
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A connection on which each statement sees every commit before it."""
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, OSError) as error:
+            cause = getattr(error, "orig", error)
+            code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None) or type(cause).__name__
+            log("database unavailable", logging.ERROR, cause=code)
+            raise UnavailableError(f"The database is unavailable ({code}). Send the request again shortly.") from cause
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction. It is on disk when the block ends, and undone if the block raises."""
+        with self.read() as connection, self.turn(), connection.begin():
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED")
+            yield connection
+
+    def turn(self) -> Any:
+        """On SQLite, wait for the turn to write."""
+        return _fair_lock(f"{self._file}-queue", f"{self._file}-turn") if self.is_sqlite else nullcontext()
+
+    def ping(self) -> None:
+        with self.read() as connection:
+            connection.exec_driver_sql("SELECT id FROM courses LIMIT 1").all()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+@contextmanager
+def _fair_lock(queue: str, turn: str) -> Iterator[None]:
+    """SQLite's own waiting polls, so a busy writer starves the rest. Here whoever is next holds `queue` while it waits
+    for `turn`, and the writer that has just finished cannot pass it."""
+    with _opened(turn) as turn_file:
+        with _opened(queue) as queue_file:
+            fcntl.flock(queue_file, fcntl.LOCK_EX)
+            fcntl.flock(turn_file, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _parse(url: str) -> sa.URL:
+    forms = "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE"
+    try:
+        address = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise SetupError(f"KNOWTRACE_DATABASE_URL is not a URL. Write it as {forms}.") from None
+    backend = address.get_backend_name()
+    if backend in ("postgresql", "postgres"):
+        if "@" in (address.host or ""):
+            raise SetupError("The password in KNOWTRACE_DATABASE_URL holds an @. Write it as %40.")
+        return address.set(drivername="postgresql+psycopg")
+    if backend != "sqlite" or address.database in (None, "", ":memory:"):
+        raise SetupError(f"KNOWTRACE_DATABASE_URL names no database that knowtrace can use. Write it as {forms}.")
+    try:
+        # SQLite would make the file readable by all. Its journal files take this file's mode.
+        os.close(os.open(address.database, os.O_CREAT | os.O_EXCL, 0o600))
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise SetupError(f"Cannot create {address.database}: {error.strerror}.") from None
+    return address.set(drivername="sqlite")

@@ -1,0 +1,140 @@
+"""The job queue. A trainer holds a job by a lease, which it renews; the job of a dead one is claimed again."""
+
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from knowtrace.errors import NotFoundError
+from knowtrace.replies import JobState, TrainingResult
+from knowtrace.store.bulk import Now
+from knowtrace.store.courses import CourseRow
+from knowtrace.store.schema import courses, jobs, versions
+
+_UNFINISHED = ("queued", "running")
+_KEPT = 1000
+
+
+class JobRow(NamedTuple):
+    id: int
+    course_id: int
+    state: JobState
+    request: dict[str, Any]
+    automatic: bool
+    progress: float
+    result: TrainingResult | None
+    error: str | None
+    attempts: int
+    deaths: int
+    created_at: float
+    finished_at: float | None
+
+
+_COLUMNS = tuple(jobs.c[JobRow._fields])
+_other = jobs.alias()
+_OTHER_UNFINISHED = sa.exists().where(_other.c.state.in_(_UNFINISHED))
+# Only a course's oldest unfinished job can run, so its versions are published in the order of asking.
+_CLAIMABLE = (
+    sa.select(jobs.c.id)
+    .where(jobs.c.state.in_(_UNFINISHED), sa.or_(jobs.c.state == "queued", jobs.c.lease_until < Now()))
+    .where(~_OTHER_UNFINISHED.where(_other.c.course_id == jobs.c.course_id, _other.c.id < jobs.c.id))
+    .order_by(jobs.c.automatic, jobs.c.id)
+    .limit(1)
+)
+_DUE = sa.select(courses.c.name).where(
+    courses.c.auto_train,
+    courses.c.stamp - courses.c.trained_stamp >= courses.c.retrain_after,
+    courses.c.trained_at + courses.c.retrain_interval_s <= Now(),
+    ~_OTHER_UNFINISHED.where(_other.c.course_id == courses.c.id),
+    ~sa.exists().where(
+        versions.c.course_id == courses.c.id,
+        versions.c.version == courses.c.active_version,
+        versions.c.pinned_at.is_not(None),
+    ),
+)
+
+
+def add(connection: sa.Connection, course: CourseRow, request: dict[str, Any], *, automatic: bool) -> JobRow:
+    """Queue a job under the course's lock, and forget the course's oldest."""
+    mine = jobs.c.course_id == course.id
+    too_old = sa.select(jobs.c.id).where(mine).order_by(jobs.c.id.desc()).offset(_KEPT).limit(1)
+    if last := connection.scalar(too_old):
+        connection.execute(jobs.delete().where(mine, jobs.c.id <= last, jobs.c.state.not_in(_UNFINISHED)))
+    insert = jobs.insert().values(
+        course_id=course.id, state="queued", request=request, automatic=automatic, created_at=Now()
+    )
+    return JobRow(*connection.execute(insert.returning(*_COLUMNS)).one())
+
+
+def get(connection: sa.Connection, course: CourseRow, job: int) -> JobRow:
+    row = connection.execute(sa.select(*_COLUMNS).where(jobs.c.id == job, jobs.c.course_id == course.id)).first()
+    if row is None:
+        raise NotFoundError(f"{course.name!r} has no job {job}. GET /v1/courses/{course.name}/jobs lists its jobs.")
+    return JobRow(*row)
+
+
+def newest_first(
+    connection: sa.Connection, course: CourseRow, limit: int, state: JobState | None = None
+) -> list[JobRow]:
+    query = sa.select(*_COLUMNS).where(jobs.c.course_id == course.id).order_by(jobs.c.id.desc()).limit(limit)
+    return [JobRow(*row) for row in connection.execute(query.where(jobs.c.state == state) if state else query)]
+
+
+def cancel(connection: sa.Connection, course: CourseRow, job: int) -> None:
+    unfinished = jobs.update().where(jobs.c.id == job, jobs.c.course_id == course.id, jobs.c.state.in_(_UNFINISHED))
+    connection.execute(unfinished.values(state="cancelled", finished_at=Now()))
+
+
+def courses_due(connection: sa.Connection, name: str | None = None) -> list[str]:
+    """The courses, or the one course, that automatic retraining should train now."""
+    return list(connection.scalars(_DUE.where(courses.c.name == name) if name else _DUE))
+
+
+def restart_retraining_clock(connection: sa.Connection, course: CourseRow, stamp: int) -> None:
+    values = {"trained_stamp": max(stamp, course.trained_stamp), "trained_at": Now()}
+    connection.execute(courses.update().where(courses.c.id == course.id).values(values))
+
+
+def any_claimable(connection: sa.Connection) -> bool:
+    return connection.scalar(_CLAIMABLE) is not None
+
+
+def claim(connection: sa.Connection, lease_s: float) -> tuple[JobRow, str] | None:
+    """The next job, now running under a new lease, and the name of its course."""
+    chosen = connection.scalar(_CLAIMABLE.with_for_update(skip_locked=True, of=jobs))
+    if chosen is None:
+        return None
+    update = (
+        jobs.update()
+        .where(jobs.c.id == chosen)
+        .values(
+            state="running",
+            progress=0,
+            attempts=jobs.c.attempts + 1,
+            deaths=jobs.c.deaths + sa.case((jobs.c.state == "running", 1), else_=0),
+            lease_until=Now() + lease_s,
+        )
+    )
+    job = JobRow(*connection.execute(update.returning(*_COLUMNS)).one())
+    return job, connection.execute(sa.select(courses.c.name).where(courses.c.id == job.course_id)).scalar_one()
+
+
+def _update_held(connection: sa.Connection, job: JobRow, **values: Any) -> bool:
+    """False, with nothing changed, if the job was cancelled or another trainer has claimed it."""
+    held = jobs.update().where(jobs.c.id == job.id, jobs.c.attempts == job.attempts, jobs.c.state == "running")
+    return connection.execute(held.values(values)).rowcount == 1
+
+
+def renew(connection: sa.Connection, job: JobRow, lease_s: float, progress: float) -> bool:
+    return _update_held(connection, job, lease_until=Now() + lease_s, progress=progress)
+
+
+def hand_back(connection: sa.Connection, job: JobRow) -> bool:
+    return _update_held(connection, job, state="queued", progress=0)
+
+
+def succeed(connection: sa.Connection, job: JobRow, result: TrainingResult) -> bool:
+    return _update_held(connection, job, state="succeeded", progress=1, result=result, finished_at=Now())
+
+
+def fail(connection: sa.Connection, job: JobRow, error: str) -> bool:
+    return _update_held(connection, job, state="failed", error=error, finished_at=Now())

@@ -1,0 +1,50 @@
+"""API keys. Only their hashes are stored."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from knowtrace.errors import NotFoundError
+from knowtrace.replies import Scope
+from knowtrace.store.bulk import Now
+from knowtrace.store.schema import keys
+
+
+class KeyRow(NamedTuple):
+    id: int
+    hash: str
+    prefix: str
+    name: str
+    scopes: list[Scope]
+    courses: list[str] | None
+    created_at: float
+    revoked_at: float | None
+
+
+_COLUMNS = tuple(keys.c[KeyRow._fields])
+_VALID = sa.select(*_COLUMNS).where(keys.c.hash.in_(sa.bindparam("hashes")), keys.c.revoked_at.is_(None))
+
+
+def add(
+    connection: sa.Connection, hashed: str, prefix: str, name: str, scopes: list[Scope], courses: list[str] | None
+) -> KeyRow:
+    insert = keys.insert().values(
+        hash=hashed, prefix=prefix, name=name, scopes=scopes, courses=courses, created_at=Now()
+    )
+    return KeyRow(*connection.execute(insert.returning(*_COLUMNS)).one())
+
+
+def find_valid(connection: sa.Connection, hashes: list[str]) -> list[KeyRow]:
+    return [KeyRow(*row) for row in connection.execute(_VALID, {"hashes": hashes})]
+
+
+def oldest_first(connection: sa.Connection) -> list[KeyRow]:
+    return [KeyRow(*row) for row in connection.execute(sa.select(*_COLUMNS).order_by(keys.c.id))]
+
+
+def revoke(connection: sa.Connection, key: int) -> KeyRow:
+    update = keys.update().where(keys.c.id == key).values(revoked_at=sa.func.coalesce(keys.c.revoked_at, Now()))
+    row = connection.execute(update.returning(*_COLUMNS)).first()
+    if row is None:
+        raise NotFoundError(f"There is no key {key}. GET /v1/keys lists the keys with their ids.")
+    return KeyRow(*row)

@@ -1,0 +1,182 @@
+"""The tables. A change here needs a revision in knowtrace_migrations; a test compares the two.
+
+Times are epoch seconds. The large tables have no foreign keys, which would cost a look-up per row: every write to a
+course's rows happens under that course's lock.
+"""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+_NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # byte order, as in SQLite
+_SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+courses = sa.Table(
+    "courses",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", _NAME, nullable=False, unique=True),
+    sa.Column("description", sa.Text, nullable=False, default=""),
+    # Raised by each response that is stored or regraded. The row's lock makes stamps rise in the order of commits.
+    sa.Column("stamp", sa.BigInteger, nullable=False, default=0),
+    sa.Column("catalogue_stamp", sa.BigInteger, nullable=False, default=0),
+    # Raised when stored responses take on another meaning, which voids every cached state.
+    sa.Column("epoch", sa.BigInteger, nullable=False, default=0),
+    sa.Column("responses", sa.BigInteger, nullable=False, default=0),
+    sa.Column("correct_responses", sa.BigInteger, nullable=False, default=0),
+    sa.Column("students", sa.BigInteger, nullable=False, default=0),
+    sa.Column("questions", sa.Integer, nullable=False, default=0),
+    sa.Column("active_version", sa.Integer),
+    sa.Column("last_version", sa.Integer, nullable=False, default=0),
+    # Where automatic retraining counts from.
+    sa.Column("trained_stamp", sa.BigInteger, nullable=False, default=0),
+    sa.Column("trained_at", sa.Double, nullable=False, default=0),
+    sa.Column("pass_score", sa.Double, nullable=False, default=1),
+    sa.Column("auto_train", sa.Boolean, nullable=False, default=True),
+    sa.Column("retrain_after", sa.Integer, nullable=False, default=500),
+    sa.Column("retrain_interval_s", sa.Integer, nullable=False, default=600),
+    sa.Column("keep_versions", sa.Integer, nullable=False, default=10),
+    sqlite_autoincrement=True,  # caches are keyed by course id, so one is never used twice
+)
+
+students = sa.Table(
+    "students",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("course_id", sa.Integer, nullable=False),
+    sa.Column("name", _NAME, nullable=False),
+    # The stamp of the last change to their history that was not an addition.
+    sa.Column("rewritten", sa.BigInteger, nullable=False),
+    sa.UniqueConstraint("course_id", "name"),
+    sqlite_autoincrement=True,
+)
+
+
+def _numbered(name: str, *more: sa.schema.SchemaItem) -> sa.Table:
+    """Names that are numbered from 0 within their course. The numbers index a model's arrays and never change."""
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("course_id", sa.Integer, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("name", _NAME, nullable=False),
+        sa.UniqueConstraint("course_id", "name"),
+        *more,
+    )
+
+
+questions = _numbered(
+    "questions",
+    sa.Column("skills", sa.JSON, nullable=False),  # numbers
+    sa.Column("skills_stated", sa.Boolean, nullable=False),  # by the catalogue, so that responses add none
+    sa.Column("path", sa.JSON, nullable=False),  # numbers of path nodes
+    sa.Column("retired", sa.Boolean, nullable=False),
+    sa.Column("catalogue_stamp", sa.BigInteger, nullable=False),
+    sa.Index(None, "course_id", "catalogue_stamp"),
+)
+skills = _numbered("skills", sa.Column("questions", sa.Integer, nullable=False, server_default="0"))
+path_nodes = _numbered("path_nodes")  # named "NUMBER OF THE PARENT/SEGMENT", or "/SEGMENT" at the top
+
+question_counts = sa.Table(
+    "question_counts",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("responses", sa.BigInteger, nullable=False),
+    sa.Column("correct_responses", sa.BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+responses = sa.Table(
+    "responses",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("stamp", sa.BigInteger, primary_key=True),  # of its arrival; a regrade keeps it
+    sa.Column("student", sa.BigInteger, nullable=False),
+    sa.Column("question", sa.Integer, nullable=False),
+    # Both as sent. Without a verdict, the score and the course's pass score decide.
+    sa.Column("verdict", sa.Boolean),
+    sa.Column("score", sa.Double),
+    sa.Column("answered_at", sa.Double),
+    sa.Column("duration_s", sa.Double),
+    sa.Column("hint_count", sa.Integer),
+    sa.Column("wrong_attempts", sa.Integer),
+    sa.Column("response_id", _NAME),
+    # Of the content as first sent and as last regraded. Only responses with an id have them.
+    sa.Column("first_digest", sa.BigInteger),
+    sa.Column("digest", sa.BigInteger),
+    sa.Index(None, "student", "stamp"),
+    sa.Index(
+        None,
+        "course_id",
+        "response_id",
+        unique=True,
+        sqlite_where=sa.text("response_id IS NOT NULL"),
+        postgresql_where=sa.text("response_id IS NOT NULL"),
+    ),
+    sqlite_with_rowid=False,
+)
+
+versions = sa.Table(
+    "versions",
+    metadata,
+    sa.Column("course_id", sa.ForeignKey(courses.c.id), primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("watermark", sa.BigInteger, nullable=False),  # the last stamp that it was trained on
+    sa.Column("report", sa.JSON, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("activated_at", sa.Double),
+    sa.Column("pinned_at", sa.Double),
+)
+
+version_arrays = sa.Table(
+    "version_arrays",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("arrays", sa.LargeBinary, nullable=False),
+    sa.ForeignKeyConstraint(["course_id", "version"], [versions.c.course_id, versions.c.version], ondelete="CASCADE"),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("course_id", sa.ForeignKey(courses.c.id), nullable=False),
+    sa.Column("state", sa.Text, nullable=False, index=True),
+    sa.Column("request", sa.JSON, nullable=False),
+    sa.Column("automatic", sa.Boolean, nullable=False),
+    sa.Column("progress", sa.Double, nullable=False, default=0),
+    sa.Column("result", sa.JSON(none_as_null=True)),
+    sa.Column("error", sa.Text),
+    # Raised by each claim. Only the trainer that holds the current number may write to a running job.
+    sa.Column("attempts", sa.Integer, nullable=False, default=0),
+    sa.Column("deaths", sa.Integer, nullable=False, default=0),  # attempts whose lease ran out
+    sa.Column("lease_until", sa.Double),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("finished_at", sa.Double),
+    sa.Index(None, "course_id", "id"),
+    sqlite_autoincrement=True,
+)
+
+keys = sa.Table(
+    "keys",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("hash", sa.Text, nullable=False, unique=True),
+    sa.Column("prefix", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("scopes", sa.JSON, nullable=False),
+    sa.Column("courses", sa.JSON(none_as_null=True)),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("revoked_at", sa.Double),
+    sqlite_autoincrement=True,
+)

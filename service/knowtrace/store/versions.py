@@ -1,0 +1,81 @@
+"""Model versions. Every change happens under the course's lock."""
+
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from knowtrace.errors import NotFoundError
+from knowtrace.store import courses
+from knowtrace.store.bulk import Now
+from knowtrace.store.courses import CourseRow
+from knowtrace.store.schema import version_arrays, versions
+
+
+class VersionRow(NamedTuple):
+    version: int
+    name: str
+    watermark: int
+    report: dict[str, Any]
+    created_at: float
+    activated_at: float | None
+    pinned_at: float | None
+
+
+def _is(table: sa.Table, course: CourseRow, version: int | None) -> sa.ColumnElement[bool]:
+    return sa.and_(table.c.course_id == course.id, table.c.version == version)
+
+
+def _missing(course: CourseRow, version: int) -> NotFoundError:
+    fate = "has been pruned" if version <= course.last_version else "does not exist"
+    return NotFoundError(
+        f"Version {version} of {course.name!r} {fate}. GET /v1/courses/{course.name}/models lists those kept."
+    )
+
+
+def get(connection: sa.Connection, course: CourseRow, version: int) -> VersionRow:
+    row = connection.execute(sa.select(*versions.c[VersionRow._fields]).where(_is(versions, course, version))).first()
+    if row is None:
+        raise _missing(course, version)
+    return VersionRow(*row)
+
+
+def newest_first(connection: sa.Connection, course: CourseRow) -> list[VersionRow]:
+    query = sa.select(*versions.c[VersionRow._fields]).where(versions.c.course_id == course.id)
+    return [VersionRow(*row) for row in connection.execute(query.order_by(versions.c.version.desc()))]
+
+
+def arrays(connection: sa.Connection, course: CourseRow, version: int) -> bytes:
+    stored: bytes | None = connection.scalar(
+        sa.select(version_arrays.c.arrays).where(_is(version_arrays, course, version))
+    )
+    if stored is None:
+        raise _missing(course, version)
+    return stored
+
+
+def add(
+    connection: sa.Connection, course: CourseRow, name: str, watermark: int, report: dict[str, Any], stored: bytes
+) -> int:
+    key = {"course_id": course.id, "version": course.last_version + 1}
+    connection.execute(versions.insert().values(**key, name=name, watermark=watermark, report=report, created_at=Now()))
+    connection.execute(version_arrays.insert(), key | {"arrays": stored})
+    courses.update(connection, course, last_version=key["version"])
+    return key["version"]
+
+
+def activate(connection: sa.Connection, course: CourseRow, version: int) -> None:
+    """The version that is replaced loses its pin."""
+    if course.active_version:
+        set_pinned(connection, course, course.active_version, pinned=False)
+    connection.execute(versions.update().where(_is(versions, course, version)).values(activated_at=Now()))
+    courses.update(connection, course, active_version=version)
+
+
+def set_pinned(connection: sa.Connection, course: CourseRow, version: int, *, pinned: bool) -> None:
+    connection.execute(
+        versions.update().where(_is(versions, course, version)).values(pinned_at=Now() if pinned else None)
+    )
+
+
+def delete(connection: sa.Connection, course: CourseRow, version: int) -> None:
+    connection.execute(versions.delete().where(_is(versions, course, version)))

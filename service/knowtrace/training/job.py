@@ -1,0 +1,108 @@
+"""One training job: read the course, train, decide on activation, and publish in one transaction."""
+
+from typing import Any, NamedTuple
+
+from knowtrace.errors import NotFoundError
+from knowtrace.replies import TrainingResult
+from knowtrace.store import Connection, Database, catalogue, courses, histories, jobs, versions
+from knowtrace.store.courses import CourseRow
+from knowtrace.store.jobs import JobRow
+from knowtrace.training.lease import LeaseLostError
+from knowtrace.training.versions import prune
+from knowtrace_models import Catalogue, ModelError, TrainedModel, recipe, train
+from knowtrace_models.log import Log
+from knowtrace_models.protocol import Progress, Recipe
+from knowtrace_models.training import LEAST_TO_COMPARE, contest, part_of
+
+
+class Decision(NamedTuple):
+    activate: bool
+    reason: str
+
+
+def run_training(database: Database, job: JobRow, course_name: str, progress: Progress) -> TrainingResult:
+    asked, seed, policy = (
+        recipe(job.request["model"], job.request["params"]),
+        job.request["seed"],
+        job.request["activate"],
+    )
+    with database.read() as connection:
+        course = courses.get(connection, course_name)
+        log = histories.of_course(connection, course, part_of(progress, 0, 0.15))
+        questions = catalogue.applied(catalogue.changed_questions(connection, course.id, since=0), Catalogue())
+    training = train(asked, log, questions, seed, part_of(progress, 0.15, 0.9))
+
+    decision = Decision(policy == "always", f"The request said to activate {policy}.")
+    if policy == "if_better":
+        decision = _compare(database, course, training.model.recipe, log, questions, seed, part_of(progress, 0.9, 0.99))
+    report: dict[str, Any] = {
+        "params": training.model.recipe.as_json()["params"],
+        "recipe": asked.as_json(),
+        "seed": seed,
+        "responses": len(log),
+        "validation": training.validation,
+        "baseline": training.baseline,
+        "trials": [trial.recipe.as_json() | {"validation": trial.scores} for trial in training.trials],
+    }
+    name, stored = training.model.recipe.kind.name, training.model.to_bytes()
+
+    with database.write() as connection:
+        now = courses.get(connection, course_name, lock=True)
+        if decision.activate:
+            decision = _unless_overruled(connection, job, course, now) or decision
+        version = versions.add(connection, now, name, course.stamp, report, stored)
+        if decision.activate:
+            versions.activate(connection, now, version)
+        if decision.activate or job.automatic:
+            jobs.restart_retraining_clock(connection, now, course.stamp)
+        prune(connection, courses.get(connection, course_name))
+        result = TrainingResult(
+            version=version,
+            name=name,
+            activated=decision.activate,
+            reason=decision.reason,
+            validation=training.validation,
+        )
+        if not jobs.succeed(connection, job, result):
+            raise LeaseLostError
+    return result
+
+
+def _compare(
+    database: Database, course: CourseRow, chosen: Recipe, log: Log, questions: Catalogue, seed: int, progress: Progress
+) -> Decision:
+    active = course.active_version
+    if active is None:
+        return Decision(True, "No version was active.")
+    try:
+        with database.read() as connection:
+            watermark = versions.get(connection, course, active).watermark
+            holder = TrainedModel.from_bytes(versions.arrays(connection, course, active))
+    except (ModelError, NotFoundError):
+        return Decision(True, f"The active version {active} cannot be loaded.")
+    responses, new, old = contest(chosen, holder, watermark, log, questions, seed, progress)
+    if new is None or old is None:
+        return Decision(
+            False,
+            f"Version {active} stays: only {responses} responses that came after its training could be held out, "
+            f"and a comparison needs {LEAST_TO_COMPARE}.",
+        )
+    better = new["log_loss"] < old["log_loss"]
+    return Decision(
+        better,
+        f"{'Better' if better else 'No better'} than version {active} on {responses:,} responses that neither was "
+        f"trained on: log loss {new['log_loss']:.4f} against {old['log_loss']:.4f}.",
+    )
+
+
+def _unless_overruled(connection: Connection, job: JobRow, before: CourseRow, now: CourseRow) -> Decision | None:
+    """A pin outranks `if_better`, and any request that was made before the pin."""
+    if now.active_version is None:
+        return None
+    conditional = job.request["activate"] == "if_better"
+    pinned_at = versions.get(connection, now, now.active_version).pinned_at
+    if pinned_at is not None and (conditional or pinned_at > job.created_at):
+        return Decision(False, f"Version {now.active_version} stays: it is pinned.")
+    if conditional and now.active_version != before.active_version:
+        return Decision(False, f"Version {now.active_version} stays: it was activated during this training.")
+    return None

@@ -1,0 +1,94 @@
+"""Asking for trainings, by hand and automatically, and following them."""
+
+from typing import Any
+
+from knowtrace.errors import ConflictError, InvalidError, TooManyError
+from knowtrace.inputs import TrainingIn
+from knowtrace.logs import log
+from knowtrace.replies import Job, ModelKind, rfc3339
+from knowtrace.store import Database, courses, jobs, versions
+from knowtrace.store.jobs import JobRow
+from knowtrace_models import KINDS, ModelError, recipe
+
+_MOST_QUEUED = 20
+
+
+def model_kinds() -> list[ModelKind]:
+    return [
+        ModelKind(name=kind.name, summary=kind.summary, params_schema=kind.params.model_json_schema())
+        for kind in KINDS.values()
+    ]
+
+
+def request_training(database: Database, course_name: str, wish: TrainingIn) -> Job:
+    """Queue a training. The same request as the last one waiting gets that one's job."""
+    model = wish.get("model")
+    try:
+        checked = recipe("auto" if model is None else model, wish.get("params"))
+    except ModelError as error:
+        raise InvalidError(str(error)) from None
+    request = checked.as_json() | {"activate": wish.get("activate") or "always", "seed": wish.get("seed") or 0}
+    with database.write() as connection:
+        course = courses.get(connection, course_name, lock=True)
+        waiting = jobs.newest_first(connection, course, _MOST_QUEUED, state="queued")
+        if waiting and waiting[0].request == request:
+            return _describe(waiting[0])
+        if len(waiting) == _MOST_QUEUED:
+            raise TooManyError(
+                f"{_MOST_QUEUED} trainings are waiting. Cancel some, or check that a trainer is running."
+            )
+        return _describe(jobs.add(connection, course, request, automatic=False))
+
+
+def queue_due_trainings(database: Database) -> None:
+    """Queue one job for each course with enough new responses. It repeats the active version's recipe."""
+    with database.read() as connection:
+        due = jobs.courses_due(connection)
+    for name in due:
+        with database.write() as connection:
+            course = courses.get(connection, name, lock=True)
+            if not jobs.courses_due(connection, name):  # another trainer was first
+                continue
+            request: dict[str, Any] = recipe().as_json() | {"seed": 0}
+            if course.active_version:
+                report = versions.get(connection, course, course.active_version).report
+                request = report["recipe"] | {"seed": report["seed"]}
+            job = jobs.add(connection, course, request | {"activate": "if_better"}, automatic=True)
+            jobs.restart_retraining_clock(connection, course, course.stamp)
+        log("retraining queued", course=name, job=job.id)
+
+
+def get_job(database: Database, course_name: str, job_id: int) -> Job:
+    with database.read() as connection:
+        return _describe(jobs.get(connection, courses.get(connection, course_name), job_id))
+
+
+def list_jobs(database: Database, course_name: str, limit: int) -> list[Job]:
+    with database.read() as connection:
+        return [_describe(job) for job in jobs.newest_first(connection, courses.get(connection, course_name), limit)]
+
+
+def cancel_job(database: Database, course_name: str, job_id: int) -> Job:
+    """From this moment the job cannot publish. Its trainer notices at its next heartbeat."""
+    with database.write() as connection:
+        course = courses.get(connection, course_name)
+        jobs.cancel(connection, course, job_id)
+        job = jobs.get(connection, course, job_id)
+    if job.state != "cancelled":
+        raise ConflictError(f"Job {job_id} has already {job.state}, so there is nothing to cancel.")
+    return _describe(job)
+
+
+def _describe(job: JobRow) -> Job:
+    return Job(
+        id=job.id,
+        state=job.state,
+        progress=round(job.progress, 3),
+        result=job.result,
+        error=job.error,
+        request=job.request,
+        automatic=job.automatic,
+        attempts=job.attempts,
+        created_at=rfc3339(job.created_at),
+        finished_at=None if job.finished_at is None else rfc3339(job.finished_at),
+    )
