@@ -30,7 +30,11 @@ class Grant(NamedTuple):
             raise ForbiddenError(
                 f"This needs a key with the {scope} scope; yours has {' and '.join(sorted(self.scopes))}."
             )
-        if course is not None and self.courses is not None and course not in self.courses:
+        if self.courses is None:
+            return
+        if course is None and scope == "admin":
+            raise ForbiddenError("This concerns every course, so it needs an admin key that is not limited to some.")
+        if course is not None and course not in self.courses:
             raise ForbiddenError("Your key is limited to other courses. Check the course's name, or use another key.")
 
 
@@ -74,27 +78,19 @@ class Keys:
         refusal = "The key is unknown or has been revoked. Ask an admin for another."
         return [grants.get(hashed) or UnauthorizedError(refusal) for hashed in hashes]
 
-    def create(self, grant: Grant, wish: KeyIn) -> NewKey:
-        _require_every_course(grant)
+    def create(self, wish: KeyIn) -> NewKey:
         key, courses = new_key(), wish.get("courses")
         scopes, courses = sorted(set(wish["scopes"])), courses and sorted(set(courses))
         with self._database.write() as connection:
             row = keys.add(connection, _hash(key), key[:_PREFIX_LENGTH], wish["name"], scopes, courses)
         return {**_describe(row), "key": key}
 
-    def all(self, grant: Grant) -> list[Key]:
-        _require_every_course(grant)
+    def all(self) -> list[Key]:
         with self._database.read() as connection:
             return [_describe(row) for row in keys.oldest_first(connection)]
 
-    def revoke(self, grant: Grant, key_id: int) -> Key:
-        _require_every_course(grant)
+    def revoke(self, key_id: int) -> Key:
         with self._database.write() as connection:
             row = keys.revoke(connection, key_id)
         time.sleep(_TRUSTED_S)
         return _describe(row)
-
-
-def _require_every_course(grant: Grant) -> None:
-    if grant.courses is not None:
-        raise ForbiddenError("Managing keys needs an admin key that is not limited to some courses.")

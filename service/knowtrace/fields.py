@@ -33,7 +33,7 @@ def _id(value: Any) -> str:
         raise ValueError("an id must be text or a whole number")
     if not value or value.isspace():
         raise ValueError("an id cannot be empty")
-    return _text(value)
+    return value if value.isprintable() and len(value) <= MOST_ID_BYTES // 4 else _text(value)
 
 
 def _outcome(value: Any) -> bool:

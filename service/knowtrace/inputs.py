@@ -62,9 +62,10 @@ ResponsesIn: TypeAlias = Annotated[
 ]
 
 
-@documented(
-    {"question_id": "fractions-1", "skills": ["add fractions"], "path": ["Fractions", "Adding"]}, extra="forbid"
-)
+_QUESTION = {"question_id": "fractions-1", "skills": ["add fractions"], "path": ["Fractions", "Adding"]}
+
+
+@documented(extra="forbid")
 class QuestionIn(TypedDict):
     """A field that is left out keeps its value."""
 
@@ -75,7 +76,7 @@ class QuestionIn(TypedDict):
     retired: NotRequired[Outcome | None]
 
 
-@documented(extra="forbid")
+@documented({"questions": [_QUESTION]}, extra="forbid")
 class QuestionsIn(TypedDict):
     questions: Annotated[list[QuestionIn], Field(max_length=MOST_PER_REQUEST)]
 

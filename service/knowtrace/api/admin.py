@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Body, Response
+from fastapi import Body
 
 from knowtrace import courses
 from knowtrace.api.routing import COURSE, Call, make_router, needs
@@ -33,26 +33,25 @@ def update_course(call: Call, course: CourseName, body: Annotated[CourseIn, Body
 
 
 @router.post("/v1/keys", status_code=201, openapi_extra=needs("admin"))
-def create_key(call: Call, reply: Response, body: Annotated[KeyIn, Body()]) -> NewKey:
+def create_key(call: Call, body: Annotated[KeyIn, Body()]) -> NewKey:
     """Make a key. The reply is the only time that it is shown."""
-    reply.headers["Cache-Control"] = "no-store"
-    return call.services.keys.create(call.grant, body)
+    return call.services.keys.create(body)
 
 
 @router.get("/v1/keys", openapi_extra=needs("admin"))
 def list_keys(call: Call) -> KeyList:
     """Every key that was made here, revoked ones included."""
-    return {"keys": call.services.keys.all(call.grant)}
+    return {"keys": call.services.keys.all()}
 
 
 @router.delete("/v1/keys/{key_id}", openapi_extra=needs("admin"))
 def revoke_key(call: Call, key_id: Serial) -> Key:
     """Revoke a key. Once this has answered, no server accepts it."""
-    return call.services.keys.revoke(call.grant, key_id)
+    return call.services.keys.revoke(key_id)
 
 
 @router.get("/healthz", openapi_extra=needs("nothing"))
-async def health() -> Health:
+async def health(call: Call) -> Health:
     """The process is alive."""
     return {"status": "ok"}
 

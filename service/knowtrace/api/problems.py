@@ -6,11 +6,11 @@ from typing import Any
 
 import orjson
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from knowtrace.errors import KnowtraceError, shown
+from knowtrace.errors import InvalidError, KnowtraceError, shown
 from knowtrace.inputs import MANY, ONE
 from knowtrace.replies import Fault, Problem
 
@@ -38,7 +38,7 @@ def problem(
 
 
 def _fault(error: Mapping[str, Any]) -> Fault:
-    source, *steps = error["loc"]
+    parameter, *steps = error["loc"]
     steps = steps[1:] if steps and steps[0] in (ONE, MANY) else steps
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{shown(step)[1:-1]}" for step in steps).lstrip(".")
     message = _MESSAGES.get(error["type"]) or error["msg"].removeprefix("Value error, ").replace(
@@ -46,7 +46,7 @@ def _fault(error: Mapping[str, Any]) -> Fault:
     )
     if error["type"] == "too_long":
         message = f"it can hold at most {error['ctx']['max_length']:,} items; split it"
-    fault = Fault(field=field or f"the {source}", message=message)
+    fault = Fault(field=field or parameter, message=message)
     if error["type"] != "missing" and not isinstance(error["input"], dict | list):
         fault["value"] = "null" if error["input"] is None else shown(error["input"])
     return fault
@@ -56,17 +56,17 @@ def _sentence(fault: Fault) -> str:
     return f"{fault['field']}{' is ' + fault['value'] if 'value' in fault else ''}: {fault['message']}."
 
 
+def invalid(error: ValidationError) -> InvalidError:
+    faults = [_fault(each) for each in error.errors(include_url=False)[:_MOST_FAULTS]]
+    more = error.error_count() - _FAULTS_IN_DETAIL
+    detail = " ".join(map(_sentence, faults[:_FAULTS_IN_DETAIL])) + (f" And {more:,} more." if more > 0 else "")
+    return InvalidError(detail, faults)
+
+
 def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(KnowtraceError)
     async def known(request: Request, error: KnowtraceError) -> Response:
         return problem(error.status, error.detail, error.faults, error.headers)
-
-    @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> Response:
-        faults = [_fault(each) for each in error.errors()[:_MOST_FAULTS]]
-        more = len(error.errors()) - _FAULTS_IN_DETAIL
-        detail = " ".join(map(_sentence, faults[:_FAULTS_IN_DETAIL])) + (f" And {more:,} more." if more > 0 else "")
-        return problem(422, detail, faults)
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:

@@ -1,16 +1,21 @@
 """What every route has in common: the key is checked first, and only then is the body read, up to a limit."""
 
+import inspect
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 import orjson
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from knowtrace.access import Grant, Keys
+from knowtrace.api.problems import invalid
 from knowtrace.errors import InvalidError, TooLargeError, UnauthorizedError, UnreadableError, shown
 from knowtrace.ingest.responses import Ingest
 from knowtrace.predict.predictions import Predictions
@@ -32,10 +37,7 @@ class Services:
 
 
 class Call(Request):
-    """A request whose key has been checked."""
-
-    _content = b""
-    _parsed: Any = None
+    """A request whose key has been checked. Every handler takes one as `call`."""
 
     @property
     def services(self) -> Services:
@@ -51,80 +53,88 @@ class Call(Request):
         grant: Grant = self.scope["grant"]
         return grant
 
-    async def read(self) -> None:
-        refusal = "The body is larger than 16 MB. Send it in smaller batches."
-        if int(self.headers.get("content-length", 0)) > MOST_BODY_BYTES:
-            raise TooLargeError(refusal)
-        content = bytearray()
-        async for chunk in self.stream():
-            content += chunk
-            if len(content) > MOST_BODY_BYTES:
-                raise TooLargeError(refusal)
-        self._content = bytes(content)
-        try:
-            self._parsed = json.loads(content) if content else None
-        except RecursionError:
-            raise UnreadableError("The body is nested too deeply to be a request of this API.") from None
-        except ValueError as error:
-            raise UnreadableError(f"The body is not valid JSON in UTF-8: {error}.") from None
-
-    async def body(self) -> bytes:
-        return self._content
-
-    async def json(self) -> Any:
-        return self._parsed
-
 
 def needs(scope: Scope | Literal["nothing"]) -> dict[str, Any]:
     """A route's `openapi_extra`. It states the scope that the key needs, and the route enforces what it states."""
     return {SCOPE: scope, "security": [] if scope == "nothing" else [{"key": []}]}
 
 
+def reply(content: object, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
+    return Response(orjson.dumps(content), status, {"Cache-Control": "no-store", **headers}, "application/json")
+
+
 class _GuardedRoute(APIRoute):
+    """FastAPI routes the request and describes the handler, but does not call it: it would read the body before the
+    key is checked, and take a third of a prediction's time to do so. A handler's parameters come from the path, the
+    query and `body`, and pydantic checks them in one call. There is no `Depends`."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
         scope = (self.openapi_extra or {})[SCOPE]  # a route that states none fails at import
-        query_names = [parameter.alias for parameter in self.dependant.query_params]
+        parameters = [each for each in inspect.signature(self.endpoint).parameters.values() if each.name != "call"]
+        fields = {p.name: p.annotation if p.default is p.empty else NotRequired[p.annotation] for p in parameters}
+        validate = TypeAdapter(TypedDict("Arguments", fields)).validate_python  # type: ignore[operator]
+        query_names = [name for name in fields if name != "body" and name not in self.param_convertors]
+        is_async = inspect.iscoroutinefunction(self.endpoint)
 
-        async def unguarded(request: Request) -> Response:
-            return await handle(Call(request.scope, request.receive))
-
-        async def guarded(request: Request) -> Response:
-            # Every body is JSON, whatever it is labelled: `curl -d` calls it a form.
-            request.scope["headers"] = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+        async def handle(request: Request) -> Response:
             call = Call(request.scope, request.receive)
-            scheme, _, key = call.headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not key.strip():
-                raise UnauthorizedError("Send a key in the header Authorization: Bearer KEY.")
-            call.scope["grant"] = await call.services.keys.authenticate(key.strip())
-            call.grant.require(scope, call.path_params.get("course"))
-            if call.scope["query_string"]:
-                _check_query(call, query_names)
-            await call.read()
-            return await handle(call)
+            given = dict(call.path_params)
+            if scope != "nothing":
+                call.scope["grant"] = await call.services.keys.authenticate(_bearer(call))
+                call.grant.require(scope, given.get("course"))
+                given |= _query(call, query_names) if call.scope["query_string"] else {}
+            if "body" in fields and (content := await _content(call)):
+                given["body"] = _parse(content)
+            try:
+                arguments = validate(given) | {"call": call}
+            except ValidationError as error:
+                raise invalid(error) from None
+            result = await (self.endpoint(**arguments) if is_async else run_in_threadpool(self.endpoint, **arguments))
+            return result if isinstance(result, Response) else reply(result, self.status_code or 200)
 
-        return unguarded if scope == "nothing" else guarded
-
-
-def _check_query(call: Call, known: list[str]) -> None:
-    for name in call.query_params:
-        if name not in known:
-            raise InvalidError(
-                f"{shown(name)} is not a query parameter here. This route takes {', '.join(known) or 'none'}."
-            )
-        if len(call.query_params.getlist(name)) > 1:
-            raise InvalidError(f"The query parameter {name} is given more than once. Give it once.")
+        return handle
 
 
 def make_router(tag: str) -> APIRouter:
-    return APIRouter(
-        tags=[tag],
-        route_class=_GuardedRoute,
-        strict_content_type=False,
-        generate_unique_id_function=lambda route: route.name,
-    )
+    return APIRouter(tags=[tag], route_class=_GuardedRoute, generate_unique_id_function=lambda route: route.name)
 
 
-def unchecked(reply: object) -> Response:
-    """A reply that skips FastAPI's second validation, for the routes whose speed matters."""
-    return Response(orjson.dumps(reply), media_type="application/json")
+def _bearer(call: Call) -> str:
+    scheme, _, key = call.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise UnauthorizedError("Send a key in the header Authorization: Bearer KEY.")
+    return key.strip()
+
+
+def _query(call: Call, known: list[str]) -> dict[str, str]:
+    query: dict[str, str] = {}
+    for name, value in call.query_params.multi_items():
+        if name not in known:
+            takes = ", ".join(known) or "none"
+            raise InvalidError(f"{shown(name)} is not a query parameter here. This route takes {takes}.")
+        if name in query:
+            raise InvalidError(f"The query parameter {name} is given more than once. Give it once.")
+        query[name] = value
+    return query
+
+
+async def _content(call: Call) -> bytearray:
+    refusal = "The body is larger than 16 MB. Send it in smaller batches."
+    if int(call.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise TooLargeError(refusal)
+    content = bytearray()
+    async for chunk in call.stream():
+        content += chunk
+        if len(content) > MOST_BODY_BYTES:
+            raise TooLargeError(refusal)
+    return content
+
+
+def _parse(content: bytearray) -> Any:
+    """Every body is JSON, whatever it is labelled: `curl -d` calls it a form."""
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise UnreadableError("The body is nested too deeply to be a request of this API.") from None
+    except ValueError as error:
+        raise UnreadableError(f"The body is not valid JSON in UTF-8: {error}.") from None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Body, Query, Response
 
-from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.api.routing import COURSE, Call, make_router, needs, reply
 from knowtrace.fields import CourseName, Serial
 from knowtrace.inputs import TrainingIn
 from knowtrace.replies import Job, JobList, ModelKindList, Version, VersionList
@@ -14,19 +14,16 @@ router = make_router("Training")
 
 
 @router.get("/v1/model-kinds", openapi_extra=needs("read"))
-def list_model_kinds() -> ModelKindList:
+def list_model_kinds(call: Call) -> ModelKindList:
     """The models that can be trained, each with a JSON Schema of its parameters."""
     return {"model_kinds": queue.model_kinds()}
 
 
-@router.post(f"{COURSE}/trainings", status_code=202, openapi_extra=needs("admin"))
-def start_training(
-    call: Call, reply: Response, course: CourseName, body: Annotated[TrainingIn | None, Body()] = None
-) -> Job:
+@router.post(f"{COURSE}/trainings", status_code=202, response_model=Job, openapi_extra=needs("admin"))
+def start_training(call: Call, course: CourseName, body: Annotated[TrainingIn | None, Body()] = None) -> Response:
     """Queue a training. Follow the job until it has succeeded, failed or been cancelled."""
     job = queue.request_training(call.database, course, body or {})
-    reply.headers["Location"] = f"{COURSE.format(course=course)}/jobs/{job['id']}"
-    return job
+    return reply(job, 202, {"Location": f"{COURSE.format(course=course)}/jobs/{job['id']}"})
 
 
 @router.get(f"{COURSE}/jobs", openapi_extra=needs("read"))

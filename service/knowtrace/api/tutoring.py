@@ -3,10 +3,10 @@
 import time
 from typing import Annotated, cast
 
-from fastapi import Body, Query, Response
+from fastapi import Body, Query
 
 from knowtrace import replies
-from knowtrace.api.routing import COURSE, Call, make_router, needs, unchecked
+from knowtrace.api.routing import COURSE, Call, make_router, needs
 from knowtrace.fields import Count, CourseName, Id, Moment, Serial
 from knowtrace.ingest import questions
 from knowtrace.ingest.ledger import Post
@@ -26,14 +26,14 @@ _RESPONSE_EXAMPLES = {
 }
 
 
-@router.post(f"{COURSE}/predictions", response_model=replies.Predictions, openapi_extra=needs("read"))
-async def predict(call: Call, course: CourseName, body: Annotated[PairsIn, Body()]) -> Response:
+@router.post(f"{COURSE}/predictions", openapi_extra=needs("read"))
+async def predict(call: Call, course: CourseName, body: Annotated[PairsIn, Body()]) -> replies.Predictions:
     """How likely each student is to answer each question correctly, given every response acknowledged so far."""
     request = Request(course, body["pairs"], body.get("at"), body.get("version"))
-    return unchecked(await call.services.predictions.predict(request))
+    return await call.services.predictions.predict(request)
 
 
-@router.post(f"{COURSE}/responses", response_model=replies.Receipt, openapi_extra=needs("write"))
+@router.post(f"{COURSE}/responses", openapi_extra=needs("write"))
 async def post_responses(
     call: Call,
     course: CourseName,
@@ -41,16 +41,16 @@ async def post_responses(
     on_conflict: Annotated[
         replies.OnConflict, Query(description="What to do where a `response_id` is stored with other content.")
     ] = "error",
-) -> Response:
+) -> replies.Receipt:
     """Store one response, or a batch of up to 10,000, whole or not at all. The reply comes once they are on disk."""
     if "responses" in body:
         post = Post(course, cast(ResponseBatch, body)["responses"], on_conflict)
     else:
         post = Post(course, [body], on_conflict, now=time.time())
-    return unchecked(await call.services.ingest.post(post))
+    return await call.services.ingest.post(post)
 
 
-@router.get(f"{COURSE}/predictions", response_model=replies.SinglePrediction, openapi_extra=needs("read"))
+@router.get(f"{COURSE}/predictions", openapi_extra=needs("read"))
 async def predict_one(
     call: Call,
     course: CourseName,
@@ -58,11 +58,11 @@ async def predict_one(
     question_id: Annotated[Id, Query(examples=["fractions-2"])],
     at: Moment | None = None,
     version: Serial | None = None,
-) -> Response:
+) -> replies.SinglePrediction:
     """One prediction."""
     request = Request(course, [Pair(student_id=student_id, question_id=question_id)], at, version)
     answer = await call.services.predictions.predict(request)
-    return unchecked({**answer["predictions"][0], "model": answer["model"]})
+    return {**answer["predictions"][0], "model": answer["model"]}
 
 
 @router.put(f"{COURSE}/questions", openapi_extra=needs("write"))

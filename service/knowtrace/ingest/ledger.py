@@ -67,19 +67,18 @@ class Ledger:
 
 
 def _row(response: ResponseIn, stamp: int, now: float | None, digest: int | None) -> ResponseRow:
-    get = response.get
-    answered_at = get("answered_at")
+    answered_at = response.get("answered_at")
     return ResponseRow(
         stamp,
         response["student_id"],
         response["question_id"],
-        get("correct"),
-        get("score"),
+        response.get("correct"),
+        response.get("score"),
         now if answered_at is None else answered_at,
-        get("duration_s"),
-        get("hint_count"),
-        get("wrong_attempts"),
-        get("response_id"),
+        response.get("duration_s"),
+        response.get("hint_count"),
+        response.get("wrong_attempts"),
+        response.get("response_id"),
         digest,
         digest,
     )
