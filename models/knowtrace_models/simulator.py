@@ -70,8 +70,8 @@ def simulate(
     question = skill + skills * random.integers(np.bincount(main_skill)[skill])
     duration = np.round(random.lognormal(3.4, 0.6, responses), 1)
     rest = np.where(random.random(responses) < 1 / _SITTING_LENGTH, random.exponential(3 * _DAY_S, responses), 0)
-    clock = np.round(np.cumsum(rest + duration + 1))
-    time: Floats = clock - clock[np.searchsorted(student, student)]
+    clock = np.round(np.cumsum(rest + duration + 1, dtype=np.float64))
+    time = (clock - clock[np.searchsorted(student, student)]).astype(np.float64)
     time += end - time.max(initial=0)
 
     learned = _learned(

@@ -1,5 +1,6 @@
 """Fitting IRT by marginal likelihood: the EM algorithm of Bock and Aitkin (1981), with pooled priors."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from knowtrace_models.arrays import Floats, Ints
 from knowtrace_models.irt.predictor import DISCRIMINATION_RANGE, GUESSING_RANGE, Irt
 from knowtrace_models.pooling import Pool, Pooled
-from knowtrace_models.protocol import Fitting, Params
+from knowtrace_models.protocol import Fitting, Params, Progress
 
 _ABILITIES = np.linspace(-4.5, 4.5, 37)
-_MOST_ROUNDS = 50
-_TOLERANCE = 3e-3
+_MOST_CYCLES = 25
+_LONGEST_LEAP = 30.0
+_TOLERANCE = 4e-3
 
 
 class IrtParams(Params):
@@ -50,9 +52,10 @@ def fit(fitting: Fitting, params: IrtParams) -> Irt:
     discrimination = _Common(questions, 1.0, 4.0) if params.kind == "1pl" else Pool(questions, catalogue, 1.0, 0.35)
     guessing = Pool(questions, catalogue, 0.1, 0.06) if params.kind == "3pl" else _Common(questions, 0.0, 1.0)
 
-    for done in range(_MOST_ROUNDS):
-        fitting.progress(done / _MOST_ROUNDS)
-        before = easiness.value, discrimination.value
+    def em_round(values: Floats) -> Floats:
+        easiness.value = values[0]
+        discrimination.value = np.clip(values[1], *DISCRIMINATION_RANGE)
+        guessing.value = np.clip(values[2], *GUESSING_RANGE)
         floor = guessing.value[:, None]
         knows = 1 / (1 + np.exp(-(discrimination.value[:, None] * _ABILITIES + easiness.value[:, None])))
         chance = np.clip(floor + (1 - floor) * knows, 1e-12, 1 - 1e-12)
@@ -75,10 +78,24 @@ def fit(fitting: Fitting, params: IrtParams) -> Irt:
         # Parameter expansion (Liu, Rubin and Wu, 1998): plain EM crawls along the origin and the unit of the scale.
         easiness.value = easiness.value + discrimination.value * mean
         discrimination.value = np.clip(discrimination.value * deviation, *DISCRIMINATION_RANGE)
-        moved = np.sqrt(np.mean((easiness.value - before[0]) ** 2 + (discrimination.value - before[1]) ** 2))
-        if done > 2 and moved < _TOLERANCE:
-            break
+        return np.stack([easiness.value, discrimination.value, guessing.value])
+
+    _converge(em_round, np.stack([easiness.value, discrimination.value, guessing.value]), fitting.progress)
     return Irt(easiness.result(), discrimination.result(), guessing.result())
+
+
+def _converge(em_round: Callable[[Floats], Floats], values: Floats, progress: Progress) -> None:
+    """Repeat EM, leaping ahead after every second round as SQUAREM does (Varadhan and Roland, 2008)."""
+    longest_leap = 1.0
+    for cycle in range(_MOST_CYCLES):
+        progress(cycle / _MOST_CYCLES)
+        once = em_round(values)
+        step, bend = once - values, em_round(once) - 2 * once + values
+        leap = np.clip(np.linalg.norm(step) / (np.linalg.norm(bend) + 1e-12), 1, longest_leap)
+        longest_leap = min(3 * longest_leap, _LONGEST_LEAP) if leap == longest_leap else longest_leap
+        before, values = values, em_round(values + np.clip(2 * leap * step + leap**2 * bend, -1, 1))
+        if cycle and np.sqrt(np.mean((values - before) ** 2)) < _TOLERANCE:
+            return
 
 
 def _expected_outcomes(outcomes: Any, chance: Floats) -> tuple[Floats, Floats, float, float]:
