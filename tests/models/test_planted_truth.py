@@ -1,0 +1,112 @@
+"""Each model recovers what was planted in simulated students, and each kernel equals its plain form."""
+
+import numpy as np
+import pytest
+
+from knowtrace_models import hold_out, make_catalogue, make_log, recipe, simulate, train
+from knowtrace_models.arrays import sigmoid
+from knowtrace_models.forecast import replay
+from knowtrace_models.log import make_asks
+from knowtrace_models.ridge import GroupedRidge
+from knowtrace_models.training import evaluate, fit
+
+STATIC = {"students": 2000, "questions": 40, "responses": 100_000, "aptitude_spread": 0, "learning_rate": 0}
+QUESTIONS = np.arange(40)
+
+
+def rms(errors):
+    return np.sqrt(np.mean(errors**2))
+
+
+def test_bias_recovers_difficulties_and_the_spread_of_abilities():
+    course = simulate(**STATIC, discrimination_spread=0)
+    bias = fit(recipe("bias"), course.log, course.catalogue).predictor
+    assert rms(bias.easiness.value + course.difficulty) < 0.08
+    assert bias.ability_variance == pytest.approx(1, abs=0.1)
+
+
+def test_2pl_recovers_difficulties_and_discriminations():
+    course = simulate(**STATIC)
+    irt = fit(recipe("irt", {"kind": "2pl"}), course.log, course.catalogue).predictor
+    assert rms(irt.discrimination.value - course.discrimination) < 0.09
+    assert rms(-irt.easiness.value / irt.discrimination.value - course.difficulty) < 0.12
+
+
+def test_1pl_has_one_discrimination_and_no_guessing():
+    course = simulate(**STATIC, discrimination_spread=0)
+    irt = fit(recipe("irt", {"kind": "1pl"}), course.log, course.catalogue).predictor
+    assert irt.discrimination.of(QUESTIONS, course.catalogue) == pytest.approx(1, abs=0.05)
+    assert not irt.guessing.of(QUESTIONS, course.catalogue).any()
+
+
+@pytest.mark.parametrize("guessing", [0, 0.25])
+def test_3pl_recovers_guessing(guessing):
+    course = simulate(**STATIC, guessing=guessing)
+    irt = fit(recipe("irt", {"kind": "3pl"}), course.log, course.catalogue).predictor
+    assert irt.guessing.value.mean() == pytest.approx(guessing, abs=0.06)
+
+
+def test_irt_predicts_by_the_exact_posterior():
+    course = simulate(students=100, questions=40, responses=5000, guessing=0.2)
+    irt = fit(recipe("irt", {"kind": "3pl"}), course.log, course.catalogue).predictor
+    history = course.log[course.log["student"] == 0]
+    ability = np.linspace(-8, 8, 4001)[:, None]
+    curves = irt.guessing.value + (1 - irt.guessing.value) * sigmoid(
+        irt.discrimination.value * ability + irt.easiness.value
+    )
+    answered = curves[:, history["question"]]
+    posterior = np.exp(-0.5 * ability[:, 0] ** 2) * np.where(history["correct"], answered, 1 - answered).prod(axis=1)
+    logits = replay(irt, course.catalogue, history, make_asks(0, QUESTIONS), np.full(40, len(history)))
+    assert sigmoid(logits) == pytest.approx(posterior @ curves / posterior.sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize("asked", [recipe("bias"), recipe("irt", {"kind": "2pl"})], ids=["bias", "irt"])
+def test_questions_with_few_responses_borrow_from_their_skills(asked):
+    course = simulate(students=200, questions=3000, skills=10, responses=9000)
+    held = hold_out(course.log, np.random.default_rng(0))
+    with_skills, without = (
+        evaluate(fit(asked, course.log[~held], catalogue), catalogue, course.log, held)
+        for catalogue in (course.catalogue, make_catalogue())
+    )
+    assert with_skills["log_loss"] < without["log_loss"] - 0.005
+
+
+def test_auto_finds_the_factors_where_students_differ_by_skill():
+    course = simulate(students=400, questions=60, skills=4, responses=40_000, aptitude_spread=1.5, learning_rate=0)
+    training = train(recipe(), course.log, course.catalogue)
+    best_irt = min(trial.scores["log_loss"] for trial in training.trials if trial.recipe.kind.name == "irt")
+    assert training.model.recipe.kind.name == "biased_mf"
+    assert training.validation["log_loss"] < best_irt - 0.03
+
+
+def test_a_students_factors_are_their_ridge_regression():
+    course = simulate(students=200, questions=40, responses=10_000, aptitude_spread=1)
+    model = fit(recipe("biased_mf", {"k": 3, "l2": 4}), course.log, course.catalogue).predictor
+    middling = np.argsort(np.abs(model.question_bias.value - 0.5))[:8]  # their scores are not clipped
+    history = make_log([0] * 8, middling, [1, 0, 1, 1, 0, 0, 1, 0])
+    features = np.column_stack([np.ones(40), model.question_factors])
+    seen, targets = features[middling], history["correct"] - model.question_bias.value[middling]
+    weights = np.linalg.solve(seen.T @ seen + np.diag(model.penalties), seen.T @ targets)
+    expected = model.link_slope * (model.question_bias.value + features @ weights) + model.link_intercept
+    assert replay(model, course.catalogue, history, make_asks(0, QUESTIONS), np.full(40, 8)) == pytest.approx(expected)
+
+
+def test_grouped_ridge_equals_numpy():
+    random = np.random.default_rng(0)
+    groups, others, targets = random.integers(5, size=60), random.integers(9, size=60), random.random(60)
+    features, penalties = random.normal(size=(9, 4)), np.array([0.5, 1, 2, 3])
+    weights, residual, leverage = GroupedRidge(groups, others).solve(targets, features, penalties, with_leverage=True)
+    for group in range(5):
+        rows = groups == group
+        design = features[others[rows]]
+        solver = np.linalg.solve(design.T @ design + np.diag(penalties), design.T)
+        assert weights[group] == pytest.approx(solver @ targets[rows])
+        assert residual[rows] == pytest.approx(targets[rows] - design @ weights[group])
+        assert leverage[rows] == pytest.approx(np.diag(design @ solver))
+
+
+def test_simulated_students_learn_and_forget():
+    def rate(**settings):
+        return simulate(students=100, responses=30_000, **settings).probability.mean()
+
+    assert rate(learning_rate=0) + 0.01 < rate(half_life_days=1) < rate(half_life_days=1e6) - 0.05

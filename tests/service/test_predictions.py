@@ -1,0 +1,234 @@
+"""Predictions, before and after training."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from knowtrace.demo import questions_of, responses_of
+from knowtrace.store import catalogue, courses, histories, versions
+from knowtrace_models import KINDS, Catalogue, TrainedModel, predict_held_out, simulate
+from tests.courses import SMALL, answer, chance, chances, fill
+
+PAIRS = [(f"student-{student}", f"question-{question}") for student in range(0, 40, 3) for question in range(0, 30, 7)]
+every_model = pytest.mark.parametrize("model", [None, *(name for name in KINDS if name != "auto")])
+
+
+def trained(course, model):
+    fill(course)
+    if model:
+        course.train(model)
+    return course
+
+
+def bases(course, pairs):
+    return [row["basis"] for row in course.predict_many(pairs)["predictions"]]
+
+
+def test_an_unknown_course_or_version_is_404(server, course, path):
+    body = {"pairs": [{"student_id": "a", "question_id": "q"}]}
+    assert server.http.post(f"{path}/predictions", json=body).status_code == 404
+    course.post_response("a", "q", correct=1)
+    assert server.http.post(f"{path}/predictions", json=body | {"version": 1}).status_code == 404
+
+
+def test_a_course_without_responses_says_one_half(course):
+    course.put_questions([{"question_id": "q", "skills": ["a"]}])
+    prediction = course.predict("ada", "q")
+    assert prediction == {
+        "student_id": "ada",
+        "question_id": "q",
+        "probability": 0.5,
+        "basis": "global_bias",
+        "model": None,
+    }
+    assert course.predict_many([]) == {"model": None, "predictions": []}
+
+
+def test_bias_estimates_work_from_the_first_response_and_are_shrunk(course):
+    course.post_response("ada", "q", correct=True)
+    pairs = [("ada", "q"), ("new", "q"), ("ada", "new"), ("new", "new")]
+    assert bases(course, pairs) == ["student_question_bias", "question_bias", "student_bias", "global_bias"]
+    both, question, student, neither = chances(course, pairs)
+    assert 0.8 > both > max(question, student) >= min(question, student) > neither > 0.5
+
+
+def test_more_evidence_is_shrunk_less(course):
+    course.post_responses([answer("few", "a")] * 2 + [answer("many", "a")] * 40 + [answer("other", "b", False)] * 42)
+    assert 0.5 < chance(course, "few", "new") < 0.7 < 0.9 < chance(course, "many", "new") < 1
+
+
+def test_every_basis_after_training(course):
+    trained(course, "irt")
+    course.put_questions(
+        [{"question_id": "by skill", "skills": ["skill-0"]}, {"question_id": "by path", "path": ["unit-0", "x"]}]
+    )
+    course.put_questions([{"question_id": "unplaced", "skills": ["new skill"], "path": ["new unit"]}])
+    course.post_response("newcomer", "answered", correct=True)
+    expected = {
+        ("student-0", "question-0"): "model",
+        ("newcomer", "question-0"): "model",
+        ("student-0", "by skill"): "model",
+        ("student-0", "by path"): "model",
+        ("student-0", "answered"): "student_question_bias",
+        ("nobody", "question-0"): "question_bias",
+        ("nobody", "by skill"): "question_bias",
+        ("nobody", "answered"): "question_bias",
+        ("student-0", "unplaced"): "student_bias",
+        ("student-0", "nothing"): "student_bias",
+        ("nobody", "nothing"): "global_bias",
+    }
+    assert dict(zip(expected, bases(course, expected), strict=True)) == expected
+
+
+@every_model
+def test_each_response_moves_the_very_next_prediction_of_a_newcomer(course, model):
+    trained(course, model)
+    for student, correct in (("strong", True), ("weak", False)):
+        seen = [chance(course, student, "question-20")]
+        for question in range(8):
+            course.post_response(student, f"question-{question}", correct=correct)
+            seen.append(chance(course, student, "question-20"))
+        assert (np.diff(seen) > 0).all() if correct else (np.diff(seen) < 0).all()
+
+
+def test_a_new_questions_own_responses_move_it_without_a_retraining(course):
+    trained(course, "irt")
+    course.put_questions([{"question_id": "new", "skills": ["skill-0"]}])
+    pairs = [("student-0", "new"), ("nobody", "new"), ("student-0", "question-0")]
+    before = chances(course, pairs)
+    course.post_responses([answer(f"other-{number}", "new", False) for number in range(20)])
+    known, newcomer, untouched = chances(course, pairs)
+    assert (known < before[0] - 0.1, newcomer < before[1] - 0.1, untouched) == (True, True, before[2])
+
+
+@every_model
+def test_responses_out_of_order_give_the_same_predictions(server, course, model):
+    shuffled, rows = server.new_course(), responses_of(SMALL)
+    random.Random(0).shuffle(rows)
+    shuffled.put_questions(questions_of(SMALL)[::-1])
+    shuffled.post_responses(rows)
+    fill(course)
+    for each in (course, shuffled) if model else ():
+        each.train(model)
+    later = [answer("student-0", f"question-{n}", n % 3 > 0, answered_at=1_750_000_000 + n) for n in range(12)]
+    course.post_responses(later)
+    for row in later[::-1]:
+        shuffled.post_responses([row])
+        chance(shuffled, "student-0", "question-0")  # so that each late response meets a cached state
+    assert chances(shuffled, PAIRS) == pytest.approx(chances(course, PAIRS), abs=1e-6)
+
+
+@every_model
+def test_a_cached_state_equals_a_fresh_one_after_any_change(course, model):
+    """Two students get the same history. One is asked after every change, and the other only at the end."""
+    trained(course, model)
+    dice, asked = random.Random(4), [f"question-{number}" for number in range(5)] + ["extra"]
+    for _ in range(60):
+        change, question = dice.random(), dice.choice(asked)
+        if change < 0.1:
+            course.put_questions([{"question_id": "extra", "skills": [f"skill-{dice.randrange(4)}"]}])
+        elif change < 0.15:
+            course.update(pass_score=dice.choice([0.5, 1]))
+        else:
+            slot = dice.randrange(30)
+            fields = {"score": dice.choice([0, 0.7, 1]), "answered_at": dice.choice([None, dice.randrange(1000)])}
+            question = asked[slot % len(asked)]
+            rows = [
+                {"student_id": s, "question_id": question, "response_id": f"{s}{slot}", **fields}
+                for s in ("cached", "fresh")
+            ]
+            course.post_responses(rows, on_conflict="replace")
+        cached = chances(course, [("cached", question) for question in asked])
+    assert chances(course, [("fresh", question) for question in asked]) == pytest.approx(cached, abs=1e-9)
+
+
+def test_changing_the_skills_of_an_unseen_question_reaches_cached_states(course):
+    trained(course, "irt")
+    course.put_questions([{"question_id": "extra", "skills": ["skill-0"]}])
+    course.post_responses([answer(student, "extra") for student in ("cached", "fresh")])
+    before = chance(course, "cached", "question-0")
+    course.put_questions([{"question_id": "extra", "skills": ["skill-1"]}])
+    assert before != chance(course, "cached", "question-0") == chance(course, "fresh", "question-0")
+
+
+@every_model
+def test_at_leaves_out_the_students_later_responses(server, course, path, model):
+    trained(course, model)
+    history = [
+        answer("ada", question, n % 3 > 0, answered_at=100 * n)
+        for n, question in enumerate(["question-1", "new"] * 3, 1)
+    ]
+    questions, then = ["question-1", "new", "nothing"], []
+    for row in history:
+        then += course.predict_many([("ada", question) for question in questions])["predictions"]
+        course.post_responses([row])
+    pairs = [
+        {"student_id": "ada", "question_id": q, "at": row["answered_at"] - 100} for row in history for q in questions
+    ]
+    now = server.http.post(f"{path}/predictions", json={"pairs": pairs[::-1], "at": 1e9}).json()["predictions"][::-1]
+    assert [row["basis"] for row in now] == [row["basis"] for row in then]
+    assert [row["probability"] for row in now] == pytest.approx([row["probability"] for row in then])
+    assert chance(course, "ada", "question-1", at=250) == pytest.approx(then[6]["probability"])
+
+
+@every_model
+def test_the_evaluator_and_the_service_give_the_same_probabilities(shared, course, model):
+    trained(course, model)
+    course.put_questions([{"question_id": "question-30", "skills": ["skill-1"]}])
+    later, served = responses_of(simulate(students=5, questions=33, responses=80, end=1_750_000_000, seed=2)), {}
+    for number, row in enumerate(later, len(SMALL.log) + 1):
+        row["student_id"] = row["student_id"].replace("student-0", "newcomer")
+        served[number] = chance(course, row["student_id"], row["question_id"])
+        course.post_responses([row])
+
+    with shared.database() as database, database.read() as connection:
+        row = courses.get(connection, course.name)
+        log = histories.of_course(connection, row, lambda share: None)
+        questions = catalogue.applied(catalogue.changed_questions(connection, row.id, 0), Catalogue())
+        version = model and TrainedModel.from_bytes(versions.arrays(connection, row, 1))
+    held = log["stamp"] > len(SMALL.log)
+    assert predict_held_out(version, questions, log, held) == pytest.approx([served[s] for s in log["stamp"][held]])
+
+
+def test_the_largest_batch_comes_back_in_order_and_equals_single_pairs(server, course, path):
+    fill(course, simulate(students=700, questions=30, responses=7000)).train("biased_mf", {"k": 2, "l2": 5})
+    dice = random.Random(0)
+    pairs = [(f"student-{dice.randrange(720)}", f"question-{dice.randrange(32)}") for _ in range(10_000)]
+    for at in (None, SMALL.log["time"].max() - 86_400 * 10):
+        rows = course.predict_many(pairs, at=at)["predictions"]
+        assert [(row["student_id"], row["question_id"]) for row in rows] == pairs
+        for row in rows[::400]:
+            query = {"student_id": row["student_id"], "question_id": row["question_id"]} | ({"at": at} if at else {})
+            single = server.http.get(f"{path}/predictions", params=query).json()
+            assert single == row | {
+                "probability": pytest.approx(row["probability"]),
+                "model": {"version": 1, "name": "biased_mf"},
+            }
+
+
+def test_concurrent_requests_get_their_own_answers(server, course):
+    others = [trained(course, "irt"), trained(server.new_course(), "bias")]
+    course.post_responses(
+        [answer("student-3", f"question-{number % 30}") for number in range(3000)]
+    )  # too long to be quick
+    asked = [(others[number % 2], PAIRS[number : number + 1 + number % 3]) for number in range(60)]
+    with ThreadPoolExecutor(12) as pool:
+        together = list(pool.map(lambda ask: chances(*ask), asked))
+    assert together == [pytest.approx(chances(*ask)) for ask in asked]
+
+
+def test_predicting_stores_nothing(course):
+    before = fill(course).summary()
+    chances(course, [("nobody", "nothing"), *PAIRS])
+    assert course.summary() == before
+
+
+def test_a_cache_too_small_for_the_students_gives_the_same_answers(shared, course):
+    fill(course, simulate(students=1500, questions=30, responses=9000)).train("irt")
+    small = shared.serve("--no-trainer", cache_mb=1)
+    pairs = [(f"student-{student}", "question-0") for student in range(1500)]
+    for _ in range(2):
+        assert chances(small.client.course(course.name), pairs) == chances(course, pairs)
+    small.kill()
