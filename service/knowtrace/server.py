@@ -44,10 +44,14 @@ def application() -> "FastAPI":
     settings = load_settings()
     configure_logging(settings.log_level)
     app = create_app(settings)
-    # A large batch makes objects by the ten thousand. The collector should not walk the whole program for each few.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    _collect_garbage_seldom()
     return app
+
+
+def _collect_garbage_seldom() -> None:
+    """A batch makes objects by the ten thousand. The collector should not walk the whole program for each few."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def serve(settings: Settings, host: str, port: int, workers: int, *, with_trainer: bool) -> None:
@@ -151,5 +155,6 @@ def work(*, until_input_ends: bool) -> None:
             signal.signal(number, lambda *_: stop_from_thread(wait_for_input=False))
         if until_input_ends:
             stop_from_thread(wait_for_input=True)
+        _collect_garbage_seldom()
         log("trainer started", auto_train=settings.auto_train)
         trainer.run()
