@@ -32,9 +32,20 @@ def logit(probabilities: Floats) -> Floats:
     return np.log(probabilities / (1 - probabilities))
 
 
+def bounded_logit(probabilities: Floats, edge: float = 1e-6) -> Floats:
+    return logit(np.clip(probabilities, edge, 1 - edge))
+
+
 def sums(groups: NDArray[Any], values: NDArray[Any] | None, size: int) -> Floats:
     """The sum of `values`, or the number of rows, in each of `size` groups."""
     return np.bincount(groups, values, size).astype(np.float64, copy=False)
+
+
+def scattered(numbers: Ints, values: NDArray[Any], default: float = np.nan) -> NDArray[Any]:
+    """A table that has `values` at `numbers`, for `look_up`."""
+    table = np.full((numbers.max() + 1, *values.shape[1:]), default)
+    table[numbers] = values
+    return table
 
 
 def running_totals(groups: NDArray[Any], values: NDArray[Any]) -> Floats:

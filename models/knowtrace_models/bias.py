@@ -6,16 +6,16 @@ Both are shrunk by as much as the data calls for. A student's state is the mean 
 about their ability, which each response moves by one Newton step. Every attempt counts, repeats included.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from knowtrace_models.arrays import Floats, Ints, kernel, sigmoid, sums
 from knowtrace_models.catalogue import Catalogue
-from knowtrace_models.log import ASKED, Log
+from knowtrace_models.log import ASKED, Log, answered_questions
 from knowtrace_models.pooling import Pool, Pooled, learned_variance
-from knowtrace_models.protocol import Fitting, Kind, Learner, Params, Recipe, States
+from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Params, QuestionParameters, Shape, States
+from knowtrace_models.storage import storable
 
 _MOST_ROUNDS = 40
 _TOLERANCE = 2e-3
@@ -25,6 +25,7 @@ class BiasParams(Params):
     """This model has no settings."""
 
 
+@storable
 @dataclass(frozen=True)
 class Bias:
     easiness: Pooled
@@ -55,7 +56,7 @@ def _run(values: Floats, start: Ints, steps: Log, easiness: Floats, prior_varian
 
 def fit(fitting: Fitting, params: BiasParams) -> Bias:
     student, correct = fitting.log["student"].copy(), fitting.log["correct"].astype(np.float64)
-    questions, question = np.unique(fitting.log["question"].astype(np.int64), return_inverse=True)
+    questions, question = answered_questions(fitting.log)
     overall = float(np.log((correct.sum() + 1) / (len(correct) - correct.sum() + 1)))
     easiness = Pool(questions, fitting.catalogue, centre=overall, spread=1.0)
     ability, variance = np.zeros(student[-1] + 1), 1.0
@@ -71,19 +72,24 @@ def fit(fitting: Fitting, params: BiasParams) -> Bias:
         ability += np.clip((gradient - ability / variance) / (information + 1 / variance), -1, 1)
         ability -= ability.mean()  # only the priors tell a shift of all abilities from one of all questions, and slowly
         variance = learned_variance(ability, information / (information + 1 / variance), guess=1.0)
+        fitting.stages.append((done + 1, Bias(easiness.result(), variance)))
         if done > 2 and np.sqrt(np.mean(change**2)) < _TOLERANCE:
             break
     return Bias(easiness.result(), variance)
 
 
-def _candidates(params: BiasParams, log: Log, kinds: Sequence[Kind]) -> list[Recipe]:
-    return [Recipe(BIAS, params)]
+def _cost(params: BiasParams, shape: Shape) -> Cost:
+    return Cost(bytes=100 * shape.responses + 500 * shape.questions, seconds=8e-7 * shape.responses)
 
 
+def _question_parameters(bias: Bias, catalogue: Catalogue) -> QuestionParameters:
+    return {"difficulty": -bias.easiness.value}
+
+
+NEUTRAL = Bias(Pooled.constant(0.0), 1.0)
 BIAS = Kind(
     "bias",
     "A shrunk bias per student and per question.",
     BiasParams,
-    _candidates,
-    Learner(fit, example=Bias(Pooled.constant(0.0), 1.0)),
+    Learner(fit, _cost, [NEUTRAL], _question_parameters),
 )

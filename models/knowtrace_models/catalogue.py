@@ -1,4 +1,4 @@
-"""What is known of questions apart from their responses: their skills, and their place in the course."""
+"""What is known apart from the responses: questions' skills and place in the course, and students' groups."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,12 +23,19 @@ class Tags:
     count: Ints = field(default_factory=_no_numbers)
     numbers: Ints = field(default_factory=_no_numbers)
 
+    @classmethod
+    def of(cls, lists: Sequence[Sequence[int]]) -> "Tags":
+        return cls().updated(range(len(lists)), lists)
+
     def updated(self, questions: Sequence[int], lists: Sequence[Sequence[int]]) -> "Tags":
         added = max(0, max(questions, default=-1) + 1 - len(self.start))
         start, count = np.pad(self.start, (0, added)), np.pad(self.count, (0, added))
         rows, lengths = np.array(questions, np.int64), np.array([len(tags) for tags in lists], np.int64)
         start[rows], count[rows] = len(self.numbers) + np.cumsum(lengths) - lengths, lengths
-        return Tags(start, count, np.append(self.numbers, np.fromiter(itertools.chain.from_iterable(lists), np.int64)))
+        tags = Tags(start, count, np.append(self.numbers, np.fromiter(itertools.chain.from_iterable(lists), np.int64)))
+        if len(tags.numbers) > 2 * count.sum():  # mostly lists that have been replaced
+            return Tags(np.cumsum(count) - count, count, tags.pairs(np.arange(len(count)))[1])
+        return tags
 
     def counts(self, questions: NDArray[Any]) -> Ints:
         return look_up(self.count, questions, 0)
@@ -65,13 +72,17 @@ class Catalogue:
 
     skills: Tags = field(default_factory=Tags)
     path: Tags = field(default_factory=Tags)
+    groups: Tags = field(default_factory=Tags)
+    """By the student's number in the log that is being trained on or evaluated."""
 
     def updated(
         self, questions: Sequence[int], skills: Sequence[Sequence[int]], paths: Sequence[Sequence[int]]
     ) -> "Catalogue":
-        return Catalogue(self.skills.updated(questions, skills), self.path.updated(questions, paths))
+        return Catalogue(self.skills.updated(questions, skills), self.path.updated(questions, paths), self.groups)
 
 
-def make_catalogue(skills: Sequence[Sequence[int]] = (), paths: Sequence[Sequence[int]] = ()) -> Catalogue:
-    """A catalogue from a list of skills, and of path nodes, for each question."""
-    return Catalogue(Tags().updated(range(len(skills)), skills), Tags().updated(range(len(paths)), paths))
+def make_catalogue(
+    skills: Sequence[Sequence[int]] = (), paths: Sequence[Sequence[int]] = (), groups: Sequence[Sequence[int]] = ()
+) -> Catalogue:
+    """A catalogue from a list of skills and of path nodes for each question, and of groups for each student."""
+    return Catalogue(*(Tags.of(lists) for lists in (skills, paths, groups)))

@@ -79,6 +79,12 @@ def student_bounds(log: Log) -> Ints:
     return np.concatenate([[0], changes, [len(log)]]) if len(log) else np.zeros(1, np.int64)
 
 
+def answered_questions(log: Log) -> tuple[Ints, Ints]:
+    """The questions that the log holds, in order, and the place among them of each response's."""
+    present = np.bincount(log["question"]) > 0
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[log["question"]]
+
+
 def renumbered(log: Log) -> Log:
     """A copy whose students are numbered from 0 without gaps."""
     lengths = np.diff(student_bounds(log))

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowtrace_models.arrays import Floats, Ints, look_up
+from knowtrace_models.arrays import Floats, Ints, look_up, scattered
 from knowtrace_models.catalogue import Catalogue
+from knowtrace_models.storage import storable
 
 _PRIOR_OBSERVATIONS = 2.0
 
@@ -24,6 +25,7 @@ def learned_variance(effects: Floats, determined: Floats, guess: float) -> float
     return float((effects @ effects + _PRIOR_OBSERVATIONS * guess) / (determined.sum() + _PRIOR_OBSERVATIONS))
 
 
+@storable
 @dataclass(frozen=True)
 class Pooled:
     """One parameter of every question, seen or not."""
@@ -112,8 +114,14 @@ class Pool:
             self._effect_variance[part] = learned_variance(self._effects[part], determined[part], self._guess / 4)
         return change
 
+    def adopt(self, values: Floats) -> None:
+        """Take values that were fitted otherwise, and learn from them only how to place new questions."""
+        information = np.full(len(values), 10 / self._guess)
+        for _ in range(5):
+            self.step(information * (values - self.value), information, limit=np.inf)
+        self.value = values
+
     def result(self) -> Pooled:
-        value = np.full(self._questions.max() + 1, np.nan)
-        value[self._questions] = self.value
+        value = scattered(self._questions, self.value)
         mean = self._centre + float(self._effects[0])
         return Pooled(value, mean, self._effects[self._skills], self._effects[self._path])

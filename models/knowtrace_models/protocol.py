@@ -1,7 +1,8 @@
 """What a model has to be: settings (`Params`), fitted parameters (`Predictor`) and a student's state (`States`)."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -9,10 +10,8 @@ from pydantic import BaseModel, ConfigDict
 
 from knowtrace_models.arrays import Floats, Ints
 from knowtrace_models.catalogue import Catalogue
-from knowtrace_models.log import Log
-
-Progress: TypeAlias = Callable[[float], None]
-"""Hears what share of the work is done. It may raise, which abandons the work."""
+from knowtrace_models.log import Log, renumbered
+from knowtrace_models.progress import Progress, part_of
 
 
 class ModelError(Exception):
@@ -37,7 +36,7 @@ class States(NamedTuple):
 
 
 class Predictor(Protocol):
-    """Fitted parameters: a frozen dataclass of arrays, floats and more such dataclasses, with nothing per student."""
+    """Fitted parameters: a frozen dataclass marked `@storable`, with nothing under a student's id."""
 
     def state_size(self, capacity: Ints) -> Ints:
         """The number of floats in a state with room for so many responses."""
@@ -55,23 +54,81 @@ def blank_states(predictor: Predictor, capacity: Ints) -> States:
     return States(np.zeros(sizes.sum()), np.cumsum(sizes) - sizes, capacity)
 
 
+def joint_size(parts: Sequence[Predictor], capacity: Ints) -> Ints:
+    """The size of a state that holds one of each part, end to end."""
+    return sum((part.state_size(capacity) for part in parts), np.zeros_like(capacity))
+
+
+def run_each(parts: Sequence[Predictor], states: States, steps: Log, catalogue: Catalogue) -> Iterator[Floats]:
+    """Run each part on its own share of such states."""
+    for part in parts:
+        yield part.run(states, steps, catalogue)
+        states = states._replace(start=states.start + part.state_size(states.capacity))
+
+
 @dataclass(frozen=True)
 class Fitting:
     """What a fit gets. The log is not empty, and its students are numbered from 0 without gaps."""
 
     log: Log
     catalogue: Catalogue
-    random: np.random.Generator
+    seed: int
     progress: Progress
+    fitted: Mapping["Recipe", Predictor] = field(default_factory=dict)
+    """Fits of this very log and seed that exist already, which a blend need not repeat."""
+    stages: list[tuple[int, Predictor]] = field(default_factory=list)
+    """An iterative fit adds its predictor here after each round or so, with the round's number, for the loss curves."""
+    findings: dict[str, Any] = field(default_factory=dict)
+    """Whatever else the fit has for the report."""
+
+    @property
+    def random(self) -> np.random.Generator:
+        """A new generator, from the seed."""
+        return np.random.default_rng(self.seed)
+
+    def part(self, start: float, stop: float, log: Log | None = None) -> "Fitting":
+        """For a fit within this one, on the same log or another, that takes a share of the progress."""
+        rows = self.log if log is None else renumbered(log)
+        return Fitting(rows, self.catalogue, self.seed, part_of(self.progress, start, stop))
+
+
+class Shape(NamedTuple):
+    responses: int
+    students: int
+    questions: int
+
+
+class Cost(NamedTuple):
+    """Of one fit and its validation, estimated from the course's shape alone so that a seed repeats."""
+
+    bytes: float
+    seconds: float
+    """On one core."""
+
+
+class Tried(Protocol):
+    """A complete recipe, with what it predicted for the held-out responses."""
+
+    @property
+    def recipe(self) -> "Recipe": ...
+    @property
+    def probability(self) -> Floats: ...
+    @property
+    def correct(self) -> Floats: ...
+
+
+QuestionParameters: TypeAlias = dict[str, Floats]
+"""Named arrays by question number, with NaN where a question has no such value."""
 
 
 @dataclass(frozen=True)
 class Learner:
     fit: Callable[[Fitting, Any], Predictor]
-    example: Predictor
-    """The smallest predictor of the type that `fit` returns. A server runs it at start to warm the kernels."""
-    holds_student_rows: bool = False
-    """Whether the fitted parameters contain students' own responses, so that erasing a student must delete them."""
+    cost: Callable[[Any, Shape], Cost]
+    """A parameter that is still open counts at its dearest."""
+    examples: Sequence[Predictor] = ()
+    """The smallest predictors that between them use every kernel of this model. A server runs them at start."""
+    question_parameters: Callable[[Any, Catalogue], QuestionParameters] | None = None
 
 
 @dataclass(frozen=True)
@@ -81,16 +138,38 @@ class Kind:
     name: str
     summary: str
     params: type[Params]
-    candidates: Callable[[Any, Log, Sequence["Kind"]], list["Recipe"]]
-    """Given the user's params, the log and every registered kind: the complete recipes to try, safest first."""
     learner: Learner | None
     """None for a kind that only proposes recipes of others."""
+    candidates: Callable[["Recipe", Shape, Sequence[Tried]], list["Recipe"]] = lambda recipe, shape, members: [recipe]
+    """The complete recipes to try, safest first, given the user's recipe and the best trial of each of its members."""
+    members: Callable[[Any, Shape, float], list["Recipe"]] = lambda params, shape, most_bytes: []
+    """The recipes that have to be searched before this one can be completed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     kind: Kind
     params: Params
 
+    def but(self, **params: object) -> "Recipe":
+        return Recipe(self.kind, self.params.model_copy(update=params))
+
     def as_json(self) -> dict[str, Any]:
-        return {"model": self.kind.name, "params": self.params.model_dump(mode="json", exclude_none=True)}
+        return {"model": self.kind.name, "params": self.params.model_dump(mode="json", exclude_defaults=True)}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.as_json() == other.as_json()
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.as_json()))
+
+    def __repr__(self) -> str:
+        return f"Recipe({self.as_json()})"
+
+    def grid(self, **choices: Sequence[object]) -> list["Recipe"]:
+        """A recipe for each combination of choices. A parameter that the user has set keeps its value."""
+        recipes = [self]
+        for name, values in choices.items():
+            if getattr(self.params, name) is None:
+                recipes = [recipe.but(**{name: value}) for recipe in recipes for value in values]
+        return recipes

@@ -8,23 +8,30 @@ from pydantic import ValidationError
 
 from knowtrace_models.auto import AUTO
 from knowtrace_models.bias import BIAS
-from knowtrace_models.biased_mf import BIASED_MF
+from knowtrace_models.blends.bagging import BAGGING
+from knowtrace_models.blends.ensemble import ENSEMBLE
 from knowtrace_models.catalogue import make_catalogue
+from knowtrace_models.factorisation import BIASED_MF, MF
+from knowtrace_models.forest import FOREST
 from knowtrace_models.irt import IRT
-from knowtrace_models.log import make_log
+from knowtrace_models.knn import KNN
+from knowtrace_models.log import ASKED, make_log
 from knowtrace_models.protocol import Kind, ModelError, Recipe, blank_states
+from knowtrace_models.svd import SVD
 
-# Simplest first: where validation data cannot tell models apart, the earlier one is chosen.
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (AUTO, BIAS, IRT, BIASED_MF)}
+# `auto` tries them in this order while its budget lasts, and keeps the earlier of two that it cannot tell apart.
+KINDS: dict[str, Kind] = {
+    kind.name: kind for kind in (AUTO, BIAS, IRT, BIASED_MF, FOREST, ENSEMBLE, SVD, MF, KNN, BAGGING)
+}
 
 
 def warm_kernels() -> None:
     """Compile every kernel that serving uses, or load it from the disk cache."""
-    log, catalogue = make_log(student=[0, 0], question=[0, 1], correct=[0, 1]), make_catalogue()
+    log, catalogue = make_log(student=[0, 0], question=[0, 1], correct=[0, ASKED]), make_catalogue()
     catalogue.skills.total(log["question"], np.zeros(0))
     for kind in KINDS.values():
-        if kind.learner:
-            kind.learner.example.run(blank_states(kind.learner.example, np.array([2])), log, catalogue)
+        for example in kind.learner.examples if kind.learner else ():
+            example.run(blank_states(example, np.array([2])), log, catalogue)
 
 
 def recipe(model: str = "auto", params: Mapping[str, Any] | None = None) -> Recipe:
@@ -39,9 +46,12 @@ def recipe(model: str = "auto", params: Mapping[str, Any] | None = None) -> Reci
     try:
         return Recipe(kind, kind.params.model_validate(params or {}))
     except ValidationError as error:
-        faults = [
-            f"params.{'.'.join(map(str, fault['loc']))[:80]} is {fault['input']!r:.80}: {fault['msg']}."
-            for fault in error.errors()[:5]
-        ]
+        faults = [_sentence(fault) for fault in error.errors()[:5]]
         names = ", ".join(kind.params.model_fields) or "no parameters"
         raise ModelError(f"{' '.join(faults)} {model} takes {names}.") from None
+
+
+def _sentence(fault: Mapping[str, Any]) -> str:
+    field = ".".join(["params", *(repr(step).strip("'")[:80] for step in fault["loc"])])
+    value = "" if isinstance(fault["input"], dict | list) else f" is {fault['input']!r:.80}"
+    return f"{field}{value}: {fault['msg'].removeprefix('Value error, ')}."

@@ -1,24 +1,29 @@
 """Training: try a recipe's candidates on validation data, then fit the best on everything."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from knowtrace_models.arrays import Floats, Mask
+from knowtrace_models.arrays import Mask, look_up
+from knowtrace_models.bias import BIAS, BiasParams
 from knowtrace_models.catalogue import Catalogue
-from knowtrace_models.evaluation import Scores, hold_out, predict_held_out, score
-from knowtrace_models.forecast import replay
-from knowtrace_models.log import Log, make_asks, renumbered
-from knowtrace_models.protocol import Fitting, ModelError, Progress, Recipe
-from knowtrace_models.registry import KINDS
+from knowtrace_models.costs import fits_of, within_memory
+from knowtrace_models.evaluation import Evaluator, Scores, score
+from knowtrace_models.log import Log
+from knowtrace_models.progress import Progress, part_of, shares, silent
+from knowtrace_models.protocol import ModelError, Recipe
+from knowtrace_models.replay import hold_out
+from knowtrace_models.report import describe, loss_curve
+from knowtrace_models.search import LEAST_TO_COMPARE, Fitter, Search, shape_of
 from knowtrace_models.trained import Seen, TrainedModel
 
-LEAST_TO_COMPARE = 100
-"""Fewer held-out responses than this say more about luck than about two models."""
+_BASELINE = Recipe(BIAS, BiasParams())
+_REGRADED_SHARE = 0.1
 
 
-class Trial(NamedTuple):
+class Scored(NamedTuple):
     recipe: Recipe
     scores: Scores
 
@@ -29,8 +34,9 @@ class Training:
     validation: Scores | None
     """Of the chosen recipe, before its final fit. None where the log is too small to hold anything out."""
     baseline: Scores | None
-    """Of the estimates from counts alone, on the same responses."""
-    trials: list[Trial]
+    """Of `bias`, on the same responses."""
+    trials: list[Scored]
+    report: dict[str, Any] | None
 
 
 class Contest(NamedTuple):
@@ -40,30 +46,19 @@ class Contest(NamedTuple):
     """Both scores are None where there were too few responses to compare on."""
 
 
-def _silent(share: float) -> None:
-    pass
-
-
-def part_of(progress: Progress, start: float, stop: float) -> Progress:
-    return lambda share: progress(start + (stop - start) * share)
-
-
-def fit(recipe: Recipe, log: Log, catalogue: Catalogue, seed: int = 0, progress: Progress = _silent) -> TrainedModel:
+def fit(recipe: Recipe, log: Log, catalogue: Catalogue, seed: int = 0, progress: Progress = silent) -> TrainedModel:
     """Fit a complete recipe on the whole log."""
-    assert recipe.kind.learner
-    fitting = Fitting(renumbered(log), catalogue, np.random.default_rng(seed), progress)
-    model = TrainedModel(recipe, recipe.kind.learner.fit(fitting, recipe.params), Seen.in_log(log, catalogue))
-
-    # Ask a student who has answered something about every question: no non-finite parameter can hide from that.
-    history = fitting.log[:50].copy()
-    history["student"] = 0
-    asks = make_asks(0, np.arange(-1, len(model.seen.total)))
-    if not np.isfinite(replay(model.predictor, catalogue, history, asks, np.full(len(asks), len(history)))).all():
-        raise ModelError(f"Fitting {recipe.kind.name} gave values that are not finite. Try other parameters.")
-    return model
+    return Fitter(log, catalogue, seed).fit(recipe, progress).model
 
 
-def train(recipe: Recipe, log: Log, catalogue: Catalogue, seed: int = 0, progress: Progress = _silent) -> Training:
+def train(
+    recipe: Recipe,
+    log: Log,
+    catalogue: Catalogue,
+    seed: int = 0,
+    progress: Progress = silent,
+    most_bytes: float = np.inf,
+) -> Training:
     """Choose what the recipe leaves open by log loss on held-out responses, and fit the choice on the whole log.
 
     >>> from knowtrace_models import recipe, simulate
@@ -72,28 +67,55 @@ def train(recipe: Recipe, log: Log, catalogue: Catalogue, seed: int = 0, progres
     >>> [trial.recipe.params.kind for trial in training.trials]
     ['1pl', '2pl', '3pl']
     """
-    if not len(log):
-        raise ModelError("There are no responses to train on. Post some first.")
-    candidates = recipe.kind.candidates(recipe.params, log, list(KINDS.values()))
-    held = hold_out(log, np.random.default_rng(seed))
-    if held.sum() < LEAST_TO_COMPARE:
-        candidates = candidates[:1]
-    if not held.any():
-        return Training(fit(candidates[0], log, catalogue, seed, progress), None, None, [])
+    with within_memory([recipe], shape_of(log), most_bytes):
+        return _train(recipe, log, catalogue, seed, progress, most_bytes)
 
-    marks = np.linspace(0, 1, len(candidates) + 2)
-    rest, trials = log[~held], []
-    for number, candidate in enumerate(candidates):
-        model = fit(candidate, rest, catalogue, seed, part_of(progress, marks[number], marks[number + 1]))
-        trials.append(Trial(candidate, evaluate(model, catalogue, log, held)))
-    best = min(trials, key=lambda trial: trial.scores["log_loss"])
-    model = fit(best.recipe, log, catalogue, seed, part_of(progress, marks[-2], 1))
-    return Training(model, best.scores, evaluate(None, catalogue, log, held), trials)
+
+def _train(
+    recipe: Recipe, log: Log, catalogue: Catalogue, seed: int, progress: Progress, most_bytes: float
+) -> Training:
+    held = hold_out(log, np.random.default_rng(seed))
+    search = Search(log, catalogue, held, seed, most_bytes)
+    searched = 0.85 if len(fits_of(recipe, shape_of(log), most_bytes)) > 3 else 0.55
+    best = search.best(recipe, part_of(progress, 0, searched - 0.05))
+    trials = [Scored(*trial) for trial in search.scores.items()]
+    validation = baseline = report = None
+    if held.any():
+        plain = search.best(_BASELINE)
+        validation, baseline = search.scores[best.recipe], search.scores[plain.recipe]
+        report = describe(best.correct, best.probability, plain.probability, search.evaluator.student.total)
+        report["loss_curve"] = loss_curve(best.fit, log, catalogue, held, part_of(progress, searched - 0.05, searched))
+    chosen = best.recipe
+    del search, best
+    model, _, findings = Fitter(log, catalogue, seed).fit(chosen, part_of(progress, searched, 1))
+    return Training(model, validation, baseline, trials, report and report | findings)
+
+
+def compare(
+    recipes: Sequence[Recipe],
+    log: Log,
+    catalogue: Catalogue,
+    seed: int = 0,
+    progress: Progress = silent,
+    most_bytes: float = np.inf,
+) -> list[Scored]:
+    """Each recipe at its best, on one and the same split."""
+    with within_memory(recipes, shape_of(log), most_bytes):
+        held = hold_out(log, np.random.default_rng(seed))
+        if held.sum() < LEAST_TO_COMPARE:
+            raise ModelError(
+                f"Only {held.sum()} responses could be held out, and a comparison needs {LEAST_TO_COMPARE}."
+            )
+        search = Search(log, catalogue, held, seed, most_bytes)
+        chosen = [
+            search.best(*each).recipe for each in zip(recipes, shares(progress, search.seconds(recipes)), strict=True)
+        ]
+    return [Scored(recipe, search.scores[recipe]) for recipe in chosen]
 
 
 def evaluate(model: TrainedModel | None, catalogue: Catalogue, log: Log, held: Mask) -> Scores:
-    correct: Floats = log["correct"][held].astype(np.float64)
-    return score(correct, predict_held_out(model, catalogue, log, held))
+    evaluator = Evaluator(log, catalogue, held)
+    return score(evaluator.correct, evaluator.predict(model))
 
 
 def contest(
@@ -103,7 +125,7 @@ def contest(
     log: Log,
     catalogue: Catalogue,
     seed: int = 0,
-    progress: Progress = _silent,
+    progress: Progress = silent,
 ) -> Contest:
     """Compare a complete recipe with a model that was trained on stamps up to `watermark`, on responses new to both.
 
@@ -111,6 +133,10 @@ def contest(
     quarter of the older responses, which the holder has, so it would lose until the course had grown by a third.
     """
     held = log["stamp"] > watermark
+    # Where many of a question's outcomes have changed, as by a corrected answer key, its responses are new too.
+    now, then = Seen.in_log(log[~held], catalogue), holder.seen
+    regraded = np.abs(now.right - look_up(then.right, np.arange(len(now.right)), 0)) > _REGRADED_SHARE * now.total
+    held |= look_up(regraded, log["question"], False)
     held[held] = hold_out(log[held], np.random.default_rng(seed), share=0.25)
     count = int(held.sum())
     if count < LEAST_TO_COMPARE:

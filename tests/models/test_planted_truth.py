@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 
 from knowtrace_models import hold_out, make_catalogue, make_log, recipe, simulate, train
 from knowtrace_models.arrays import sigmoid
-from knowtrace_models.forecast import replay
+from knowtrace_models.factorisation.predictor import Factors
+from knowtrace_models.factorisation.ridge import GroupedRidge
 from knowtrace_models.log import make_asks
-from knowtrace_models.ridge import GroupedRidge
+from knowtrace_models.replay import replay
+from knowtrace_models.storage import parts
 from knowtrace_models.training import evaluate, fit
 
 STATIC = {"students": 2000, "questions": 40, "responses": 100_000, "aptitude_spread": 0, "learning_rate": 0}
@@ -46,6 +49,39 @@ def test_3pl_recovers_guessing(guessing):
     assert irt.guessing.value.mean() == pytest.approx(guessing, abs=0.06)
 
 
+@pytest.mark.parametrize("params", [{"kind": "2pl"}, {"kind": "2pl", "priors": False}, {"kind": "1pl"}], ids=str)
+def test_standard_errors_cover_the_truth_at_their_rate(params):
+    misses = {"difficulty": [], "discrimination": []}
+    for seed in range(25):
+        spread = 0.25 * (params["kind"] == "2pl")
+        course = simulate(
+            600, 20, 4, 12_000, aptitude_spread=0, learning_rate=0, discrimination_spread=spread, seed=seed
+        )
+        fitted = fit(recipe("irt", params), course.log, course.catalogue).question_parameters(course.catalogue)
+        for name, found in misses.items():
+            found.append(np.abs(fitted[name] - getattr(course, name)) / fitted[f"{name}_se"])
+    for found in misses.values():
+        assert 0.85 < np.mean(np.array(found) < 1.96) < 0.99
+        assert np.mean(np.array(found) < 0.674) == pytest.approx(0.5, abs=0.15)
+
+
+def test_without_priors_irt_maximises_the_marginal_likelihood():
+    course = simulate(500, 5, 1, 4000, aptitude_spread=0, learning_rate=0)
+    irt = fit(recipe("irt", {"kind": "2pl", "priors": False}), course.log, course.catalogue).predictor
+    abilities, weights = np.polynomial.hermite_e.hermegauss(41)
+    student, question, sign = course.log["student"], course.log["question"], 2 * course.log["correct"][:, None] - 1
+
+    def loss(values):
+        logs = np.zeros((500, len(abilities)))
+        np.add.at(
+            logs, student, -np.logaddexp(0, -sign * (values[question, None] + values[5 + question, None] * abilities))
+        )
+        return -np.log(np.exp(logs) @ weights).sum()
+
+    best = minimize(loss, np.repeat([0.0, 1.0], 5)).x
+    assert np.concatenate([irt.easiness.value, irt.discrimination.value]) == pytest.approx(best, abs=0.005)
+
+
 def test_irt_predicts_by_the_exact_posterior():
     course = simulate(students=100, questions=40, responses=5000, guessing=0.2)
     irt = fit(recipe("irt", {"kind": "3pl"}), course.log, course.catalogue).predictor
@@ -71,23 +107,32 @@ def test_questions_with_few_responses_borrow_from_their_skills(asked):
     assert with_skills["log_loss"] < without["log_loss"] - 0.005
 
 
+@pytest.mark.parametrize("name", ["bias", "irt"])
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_no_answer_moves_an_ability_the_wrong_way(name, outcome):
+    course = simulate(students=80, questions=40, responses=4000)
+    predictor = train(recipe(name), course.log, course.catalogue).model.predictor
+    log = make_log([0] * 40, np.argsort(course.difficulty * (1 - 2 * outcome))[::-1], outcome)
+    logits = replay(predictor, course.catalogue, log, make_asks(0, [7] * 41), np.arange(41))
+    assert (np.sign(np.diff(logits)) == 2 * outcome - 1).all()
+
+
 def test_auto_finds_the_factors_where_students_differ_by_skill():
     course = simulate(students=400, questions=60, skills=4, responses=40_000, aptitude_spread=1.5, learning_rate=0)
     training = train(recipe(), course.log, course.catalogue)
     best_irt = min(trial.scores["log_loss"] for trial in training.trials if trial.recipe.kind.name == "irt")
-    assert training.model.recipe.kind.name == "biased_mf"
+    assert any(isinstance(part, Factors) for part in parts(training.model.predictor))
     assert training.validation["log_loss"] < best_irt - 0.03
 
 
 def test_a_students_factors_are_their_ridge_regression():
     course = simulate(students=200, questions=40, responses=10_000, aptitude_spread=1)
-    model = fit(recipe("biased_mf", {"k": 3, "l2": 4}), course.log, course.catalogue).predictor
-    middling = np.argsort(np.abs(model.question_bias.value - 0.5))[:8]  # their scores are not clipped
+    model = fit(recipe("biased_mf", {"k": 3, "l2": 4, "epochs": 8}), course.log, course.catalogue).predictor.scorer
+    middling = np.argsort(np.abs(model.average.value - 0.5))[:8]  # their scores are not clipped
     history = make_log([0] * 8, middling, [1, 0, 1, 1, 0, 0, 1, 0])
-    features = np.column_stack([np.ones(40), model.question_factors])
-    seen, targets = features[middling], history["correct"] - model.question_bias.value[middling]
+    seen, targets = model.features[middling], history["correct"] - model.average.value[middling]
     weights = np.linalg.solve(seen.T @ seen + np.diag(model.penalties), seen.T @ targets)
-    expected = model.link_slope * (model.question_bias.value + features @ weights) + model.link_intercept
+    expected = model.average.value + model.features[:40] @ weights
     assert replay(model, course.catalogue, history, make_asks(0, QUESTIONS), np.full(40, 8)) == pytest.approx(expected)
 
 
@@ -95,14 +140,13 @@ def test_grouped_ridge_equals_numpy():
     random = np.random.default_rng(0)
     groups, others, targets = random.integers(5, size=60), random.integers(9, size=60), random.random(60)
     features, penalties = random.normal(size=(9, 4)), np.array([0.5, 1, 2, 3])
-    weights, residual, leverage = GroupedRidge(groups, others).solve(targets, features, penalties, with_leverage=True)
+    weights, residual = GroupedRidge(groups, others).solve(targets, features, penalties)
     for group in range(5):
         rows = groups == group
         design = features[others[rows]]
         solver = np.linalg.solve(design.T @ design + np.diag(penalties), design.T)
         assert weights[group] == pytest.approx(solver @ targets[rows])
         assert residual[rows] == pytest.approx(targets[rows] - design @ weights[group])
-        assert leverage[rows] == pytest.approx(np.diag(design @ solver))
 
 
 def test_simulated_students_learn_and_forget():

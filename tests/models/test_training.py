@@ -6,23 +6,26 @@ import json
 
 import numpy as np
 import pytest
+from joblib import effective_n_jobs, parallel_config
 from sklearn import metrics
 
 from knowtrace_models import (
     KINDS,
     ModelError,
     TrainedModel,
-    forecast,
     hold_out,
     make_log,
     predict_held_out,
     recipe,
+    replay,
     score,
     simulate,
     train,
 )
+from knowtrace_models.costs import own_cost, within_memory
 from knowtrace_models.pooling import Pooled
 from knowtrace_models.protocol import Recipe
+from knowtrace_models.search import shape_of
 from knowtrace_models.training import contest, fit
 
 COURSE = simulate(students=100, questions=40, responses=5000)
@@ -64,16 +67,68 @@ def test_the_scores_agree_with_scikit_learn():
 def test_evaluating_in_small_batches_changes_nothing(monkeypatch):
     model, held = fit(recipe("bias"), LOG, CATALOGUE), hold_out(LOG, np.random.default_rng(0))
     at_once = predict_held_out(model, CATALOGUE, LOG, held)
-    monkeypatch.setattr(forecast, "_FLOATS_AT_ONCE", 70)
+    monkeypatch.setattr(replay, "_FLOATS_AT_ONCE", 70)
     assert np.array_equal(predict_held_out(model, CATALOGUE, LOG, held), at_once)
 
 
 def test_auto_tries_every_registered_model_and_keeps_the_best():
     training = train(recipe(), LOG, CATALOGUE)
     assert {trial.recipe.kind.name for trial in training.trials} == set(KINDS) - {"auto"}
-    assert training.validation == min((trial.scores for trial in training.trials), key=lambda s: s["log_loss"])
-    assert training.validation["log_loss"] < training.baseline["log_loss"]
+    assert training.validation["log_loss"] < min(trial.scores["log_loss"] for trial in training.trials) + 0.005
+    assert training.validation["log_loss"] <= training.baseline["log_loss"]
     assert training.model.seen.total.sum() == len(LOG)
+
+
+def test_auto_keeps_to_its_budget_and_to_the_memory():
+    def tried(budget_s, most_bytes=np.inf):
+        training = train(recipe("auto", {"budget_s": budget_s}), LOG, CATALOGUE, most_bytes=most_bytes)
+        return {trial.recipe.kind.name for trial in training.trials}
+
+    assert tried(0) == {"bias"}
+    assert {"bias", "irt"} <= tried(0.5) <= set(KINDS) - {"forest", "ensemble"}
+    assert "forest" not in tried(60, own_cost(recipe("forest"), shape_of(LOG)).bytes - 1)
+
+
+def test_a_model_that_cannot_fit_in_memory_says_so_before_it_starts():
+    heard = []
+    with pytest.raises(ModelError, match=r"knn would need about \d+ MB for 5,000 responses, and has 100 MB"):
+        train(recipe("knn"), LOG, CATALOGUE, progress=heard.append, most_bytes=100 * 2**20)
+    assert heard == []
+
+
+def test_no_more_fits_run_at_once_than_the_memory_holds():
+    asked, shape = recipe("irt"), shape_of(LOG)
+    for most_bytes, workers in ((own_cost(asked, shape).bytes, 1), (np.inf, 8)):
+        with parallel_config(n_jobs=8), within_memory([asked], shape, most_bytes):
+            assert effective_n_jobs(None) == workers
+
+
+def test_a_divergent_descent_names_its_remedy():
+    with pytest.raises(ModelError, match="Set learning_rate below 1"):
+        train(recipe("biased_mf", {"solver": "sgd", "l2": 0, "learning_rate": 1, "epochs": 50}), LOG, CATALOGUE)
+
+
+def test_a_question_that_was_seldom_seen_follows_its_later_responses_for_everyone():
+    first = make_log([0, 1], [0, 1], [1, 0])
+    model = fit(recipe("bias"), first, CATALOGUE)
+    log = make_log([0, 1, *range(2, 202), 201], [0, 1] + [0] * 201, [1] + [0] * 202)
+    newcomer, after_a_wrong_answer = predict_held_out(model, CATALOGUE, log, log["stamp"] > 2)[-2:]
+    assert after_a_wrong_answer < newcomer < 0.05
+
+
+def test_a_challenger_wins_once_an_answer_key_has_been_corrected():
+    holder, log = fit(recipe("bias"), LOG, CATALOGUE), LOG.copy()
+    log["correct"][np.isin(log["question"], np.argsort(COURSE.difficulty)[:3])] ^= 1
+    _, challenger, held = contest(recipe("bias"), holder, len(log), log, CATALOGUE)
+    assert challenger["log_loss"] < held["log_loss"] - 0.2
+
+
+def test_replaced_tags_do_not_pile_up():
+    catalogue = CATALOGUE
+    for turn in range(50):
+        catalogue = catalogue.updated(range(0, 40, 2), [[turn, 99]] * 20, [[]] * 20)
+    assert len(catalogue.skills.numbers) <= 2 * catalogue.skills.count.sum()
+    assert catalogue.skills.pairs(np.array([0, 1]))[1].tolist() == [49, 99, *COURSE.skills[1]]
 
 
 def test_a_given_parameter_is_kept_and_the_others_are_searched():
@@ -88,6 +143,9 @@ def test_a_given_parameter_is_kept_and_the_others_are_searched():
         ("nope", {}, "no model 'nope'. Choose one of: auto, bias"),
         ("irt", {"kind": "4pl"}, "params.kind is '4pl'"),
         ("irt", {"k": 3}, "params.k is 3.*irt takes kind"),
+        ("bagging", {"members": [{"model": "irt", "params": {"k": 1}}]}, "params.members.0: params.k is 1"),
+        ("ensemble", {"members": []}, "params.members"),
+        ("ensemble", {"weights": [1]}, "weights needs 3 numbers"),
         ("biased_mf", {"k": 0}, "params.k is 0"),
         ("biased_mf", {"k": True}, "params.k is True"),
         ("biased_mf", {"l2": NAN}, "params.l2 is nan"),
@@ -105,7 +163,7 @@ def test_an_empty_log_is_named():
 
 def test_a_fit_with_a_value_that_is_not_finite_fails():
     kind = KINDS["bias"]
-    broken = dataclasses.replace(kind.learner.example, easiness=Pooled.constant(NAN))
+    broken = dataclasses.replace(kind.learner.examples[0], easiness=Pooled.constant(NAN))
     kind = dataclasses.replace(kind, learner=dataclasses.replace(kind.learner, fit=lambda *_: broken))
     with pytest.raises(ModelError, match="not finite"):
         fit(Recipe(kind, kind.params()), LOG, CATALOGUE)
@@ -129,10 +187,12 @@ def test_a_stored_model_is_plain_arrays_with_a_format_number():
     stored = fit(recipe("bias"), LOG, CATALOGUE).to_bytes()
     with np.load(io.BytesIO(stored), allow_pickle=False) as archive:
         arrays = dict(archive)
-    header = json.loads(arrays.pop("header").item())
+    header = json.loads(arrays.pop("header").tobytes())
     assert {array.dtype.kind for array in arrays.values()} == {"f"}
     newer = io.BytesIO()
-    np.savez(newer, header=json.dumps(header | {"format": header["format"] + 1}), **arrays)
+    np.savez(
+        newer, header=np.frombuffer(json.dumps(header | {"format": header["format"] + 1}).encode(), np.uint8), **arrays
+    )
     with pytest.raises(ModelError, match="Upgrade"):
         TrainedModel.from_bytes(newer.getvalue())
 

@@ -9,22 +9,43 @@ Every attempt counts, repeats included.
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.irt.fitting import IrtParams, fit
 from knowtrace_models.irt.predictor import Irt
-from knowtrace_models.log import Log
 from knowtrace_models.pooling import Pooled
-from knowtrace_models.protocol import Kind, Learner, Recipe
+from knowtrace_models.protocol import Cost, Kind, Learner, QuestionParameters, Recipe, Shape, Tried
 
 
-def _candidates(params: IrtParams, log: Log, kinds: Sequence[Kind]) -> list[Recipe]:
-    forms = [params.kind] if params.kind else ["1pl", "2pl", "3pl"]
-    return [Recipe(IRT, params.model_copy(update={"kind": form})) for form in forms]
+def _candidates(recipe: Recipe, shape: Shape, members: Sequence[Tried]) -> list[Recipe]:
+    return recipe.grid(kind=["1pl", "2pl", "3pl"])
 
 
+def _cost(params: IrtParams, shape: Shape) -> Cost:
+    memory = 100 * shape.responses + 1200 * shape.students + 5000 * shape.questions
+    return Cost(memory, seconds=(1e-6 * shape.responses + 2e-5 * shape.questions) * (1 if params.priors else 5))
+
+
+def _question_parameters(irt: Irt, catalogue: Catalogue) -> QuestionParameters:
+    easiness = irt.easiness.value
+    questions, fitted = np.arange(len(easiness)), np.where(np.isnan(easiness), np.nan, 1)
+    discrimination = irt.discrimination.of(questions, catalogue) * fitted
+    return {
+        "difficulty": -easiness / discrimination,
+        "difficulty_se": irt.standard_errors[:, 0],
+        "discrimination": discrimination,
+        "discrimination_se": irt.standard_errors[:, 1],
+        "guessing": irt.guessing.of(questions, catalogue) * fitted,
+        "guessing_se": irt.standard_errors[:, 2],
+    }
+
+
+_EXAMPLE = Irt(Pooled.constant(0.0), Pooled.constant(1.0), Pooled.constant(0.0), np.zeros((0, 3)))
 IRT = Kind(
     "irt",
     "Item response theory, fitted by marginal likelihood.",
     IrtParams,
+    Learner(fit, _cost, [_EXAMPLE], _question_parameters),
     _candidates,
-    Learner(fit, example=Irt(Pooled.constant(0.0), Pooled.constant(1.0), Pooled.constant(0.0))),
 )

@@ -9,6 +9,7 @@ from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.log import ASKED, Log
 from knowtrace_models.pooling import Pooled
 from knowtrace_models.protocol import States
+from knowtrace_models.storage import storable
 
 DISCRIMINATION_RANGE = (0.05, 6.0)
 """It stays positive, so that a right answer never lowers an ability."""
@@ -20,11 +21,14 @@ _PRIOR /= _PRIOR.sum()
 _LEAST_WEIGHT = 1e-280  # an ability whose weight reached zero could never come back
 
 
+@storable
 @dataclass(frozen=True)
 class Irt:
     easiness: Pooled
     discrimination: Pooled
     guessing: Pooled
+    standard_errors: Floats
+    """Of each question's difficulty, discrimination and guessing. Predictions do not use them."""
 
     def state_size(self, capacity: Ints) -> Ints:
         return np.full_like(capacity, _POINTS)

@@ -13,21 +13,18 @@ class GroupedRidge:
         self._bounds = np.concatenate([[0], np.cumsum(np.bincount(groups))])
         self._others = others[self._rows]
 
-    def solve(
-        self, targets: Floats, features: Floats, penalties: Floats, *, with_leverage: bool = False
-    ) -> tuple[Floats, Floats, Floats]:
-        """Each group's weights; each response's residual; and its leverage, or zeros unless that is asked for."""
-        features = np.ascontiguousarray(features)
-        return _solve(self._bounds, self._rows, self._others, targets, features, penalties, with_leverage)
+    def solve(self, targets: Floats, features: Floats, penalties: Floats) -> tuple[Floats, Floats]:
+        """Each group's weights, and each response's residual."""
+        return _solve(self._bounds, self._rows, self._others, targets, np.ascontiguousarray(features), penalties)
 
 
 @kernel
 def _solve(
-    bounds: Ints, rows: Ints, others: Ints, targets: Floats, features: Floats, penalties: Floats, with_leverage: bool
-) -> tuple[Floats, Floats, Floats]:
+    bounds: Ints, rows: Ints, others: Ints, targets: Floats, features: Floats, penalties: Floats
+) -> tuple[Floats, Floats]:
     width = len(penalties)
-    weights, residual, leverage = np.zeros((len(bounds) - 1, width)), targets.copy(), np.zeros(len(targets))
-    lower, spare = np.empty((width, width)), np.empty(width)
+    weights, residual = np.zeros((len(bounds) - 1, width)), targets.copy()
+    lower = np.empty((width, width))
     room = np.empty(width * np.diff(bounds).max())
     for group in range(len(bounds) - 1):
         first, count = bounds[group], bounds[group + 1] - bounds[group]
@@ -38,7 +35,7 @@ def _solve(
                 block[i, n] = features[others[first + n], i]
                 solution[i] += block[i, n] * targets[rows[first + n]]
 
-        for i in range(width):  # the Cholesky factor of the penalised Gram matrix
+        for i in range(width):  # the Cholesky factor of the penalised Gram matrix, and the forward substitution
             for j in range(i + 1):
                 total = 0.0
                 for n in range(count):
@@ -46,26 +43,17 @@ def _solve(
                 for m in range(j):
                     total -= lower[i, m] * lower[j, m]
                 lower[i, j] = np.sqrt(total + penalties[i]) if i == j else total / lower[j, j]
-        _forward(lower, solution)
+            for j in range(i):
+                solution[i] -= lower[i, j] * solution[j]
+            solution[i] /= lower[i, i]
         for i in range(width - 1, -1, -1):
             solution[i] /= lower[i, i]
             for j in range(i):
                 solution[j] -= lower[i, j] * solution[i]
 
         for n in range(count):
+            fitted = 0.0
             for i in range(width):
-                spare[i] = features[others[first + n], i]
-                residual[rows[first + n]] -= spare[i] * solution[i]
-            if with_leverage:
-                _forward(lower, spare)
-                for i in range(width):
-                    leverage[rows[first + n]] += spare[i] ** 2
-    return weights, residual, leverage
-
-
-@kernel
-def _forward(lower: Floats, vector: Floats) -> None:
-    for i in range(len(vector)):
-        for j in range(i):
-            vector[i] -= lower[i, j] * vector[j]
-        vector[i] /= lower[i, i]
+                fitted += features[others[first + n], i] * solution[i]
+            residual[rows[first + n]] -= fitted
+    return weights, residual

@@ -1,0 +1,98 @@
+"""What the blends share: how members are named and fitted, and the predictor that joins them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from knowtrace_models.arrays import Floats, Ints, bounded_logit, sigmoid
+from knowtrace_models.catalogue import Catalogue
+from knowtrace_models.log import Log
+from knowtrace_models.progress import Progress, side_by_side
+from knowtrace_models.protocol import (
+    Cost,
+    Fitting,
+    ModelError,
+    Params,
+    Predictor,
+    Recipe,
+    Shape,
+    States,
+    joint_size,
+    run_each,
+)
+from knowtrace_models.storage import storable
+
+_MOST_MEMBERS = 20
+
+
+class Member(Params):
+    model: str
+    """Any model's name."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """One that is left out is chosen on validation data."""
+
+    @model_validator(mode="after")
+    def _is_a_recipe(self) -> Self:
+        if repr(self.params).count("'model'") > _MOST_MEMBERS:
+            raise ValueError(f"a member can have at most {_MOST_MEMBERS} members of its own, at any depth")
+        try:
+            self.recipe()
+        except ModelError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        return self
+
+    def recipe(self) -> Recipe:
+        from knowtrace_models.registry import recipe  # the registry lists the blends too
+
+        return recipe(self.model, self.params)
+
+
+Members: TypeAlias = Annotated[list[Member], Field(min_length=1, max_length=_MOST_MEMBERS)]
+
+
+@storable
+@dataclass(frozen=True)
+class Blend:
+    members: tuple[Predictor, ...]
+    weights: Floats
+    intercept: float
+    of_probabilities: bool
+    """Whether the weights apply to the members' probabilities, and not to their logits."""
+
+    def state_size(self, capacity: Ints) -> Ints:
+        return joint_size(self.members, capacity)
+
+    def run(self, states: States, steps: Log, catalogue: Catalogue) -> Floats:
+        logits: Floats = np.array(list(run_each(self.members, states, steps, catalogue)))
+        if self.of_probabilities:
+            return bounded_logit(self.weights @ sigmoid(logits), 1e-12)
+        blended: Floats = self.weights @ logits + self.intercept
+        return blended
+
+
+def fit_members(
+    fitting: Fitting, recipes: Sequence[Recipe], samples: Sequence[Ints] | None = None
+) -> tuple[Predictor, ...]:
+    """Fit each recipe on the log, or on its own sample of the log's rows."""
+
+    def fit(place: int, progress: Progress) -> Predictor:
+        recipe = recipes[place]
+        if samples is None and recipe in fitting.fitted:
+            return fitting.fitted[recipe]
+        assert recipe.kind.learner
+        rows = None if samples is None else fitting.log.take(samples[place])
+        part = Fitting(fitting.log, fitting.catalogue, fitting.seed, progress).part(0, 1, rows)
+        return recipe.kind.learner.fit(part, recipe.params)
+
+    return tuple(side_by_side([partial(fit, place) for place in range(len(recipes))], fitting.progress))
+
+
+def cost_of_members(recipes: Sequence[Recipe], shape: Shape) -> Cost:
+    costs = [recipe.kind.learner.cost(recipe.params, shape) for recipe in recipes if recipe.kind.learner]
+    # Members are fitted one after another, and what stays of each is a small part of what its fit needs.
+    memory = max((cost.bytes for cost in costs), default=0) + sum(cost.bytes for cost in costs) / 10
+    return Cost(memory + 60 * shape.responses, sum(cost.seconds for cost in costs))

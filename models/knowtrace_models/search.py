@@ -1,0 +1,117 @@
+"""Choosing what a recipe leaves open, by log loss on held-out responses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knowtrace_models.arrays import Floats, Mask
+from knowtrace_models.catalogue import Catalogue
+from knowtrace_models.costs import fits_of, own_cost
+from knowtrace_models.evaluation import Evaluator, Scores, log_losses, score
+from knowtrace_models.groups import GroupEffects
+from knowtrace_models.log import Log, make_asks, renumbered
+from knowtrace_models.progress import Progress, shares, side_by_side, silent
+from knowtrace_models.protocol import Fitting, ModelError, Predictor, Recipe, Shape
+from knowtrace_models.replay import replay
+from knowtrace_models.trained import Seen, TrainedModel
+
+LEAST_TO_COMPARE = 100
+"""Fewer held-out responses than this say more about luck than about two models."""
+_LEAST_GAIN = 2e-4  # of log loss; less is not worth a more complex model
+
+
+def shape_of(log: Log) -> Shape:
+    return Shape(len(log), *(int(np.count_nonzero(np.bincount(log[side]))) for side in ("student", "question")))
+
+
+class Fit(NamedTuple):
+    model: TrainedModel
+    stages: list[tuple[int, Predictor]]
+    findings: dict[str, Any]
+
+
+class Fitter:
+    """Fits any number of complete recipes to one log."""
+
+    def __init__(self, log: Log, catalogue: Catalogue, seed: int) -> None:
+        self._log, self._catalogue, self._seed = renumbered(log), catalogue, seed
+        self._seen, self._groups = Seen.in_log(log, catalogue), GroupEffects.of(log, catalogue)
+
+    def fit(self, recipe: Recipe, progress: Progress = silent, fitted: Mapping[Recipe, Predictor] = {}) -> Fit:
+        assert recipe.kind.learner
+        fitting = Fitting(self._log, self._catalogue, self._seed, progress, fitted)
+        predictor = recipe.kind.learner.fit(fitting, recipe.params)
+
+        # Ask a student who has answered something about every question: no non-finite parameter can hide from that.
+        history = self._log[:50].copy()
+        history["student"] = 0
+        asks = make_asks(0, np.arange(-1, len(self._seen.total)))
+        if not np.isfinite(replay(predictor, self._catalogue, history, asks, np.full(len(asks), len(history)))).all():
+            raise ModelError(f"Fitting {recipe.kind.name} gave values that are not finite. Try other parameters.")
+        return Fit(TrainedModel(recipe, predictor, self._seen, self._groups), fitting.stages, fitting.findings)
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Recipe
+    fit: Fit
+    probability: Floats
+    correct: Floats
+
+
+class Search:
+    """One split of a log, and every trial on it. A recipe that two searches share is fitted once."""
+
+    def __init__(self, log: Log, catalogue: Catalogue, held: Mask, seed: int, most_bytes: float) -> None:
+        self._shape, self._most_bytes = shape_of(log), most_bytes
+        self._fitter, self.evaluator = Fitter(log[~held], catalogue, seed), Evaluator(log, catalogue, held)
+        self._winners: dict[Recipe, Trial] = {}
+        self.scores: dict[Recipe, Scores] = {}
+        """Of each complete recipe, in the order of trying."""
+
+    def seconds(self, recipes: Sequence[Recipe]) -> list[float]:
+        """The estimated work of searching each recipe, after those before it."""
+        seen, work = set(self._winners), []
+        for recipe in recipes:
+            fits = fits_of(recipe, self._shape, self._most_bytes)
+            work.append(sum(cost.seconds for each, cost in fits.items() if each not in seen))
+            seen |= set(fits)
+        return work
+
+    def best(self, recipe: Recipe, progress: Progress = silent) -> Trial:
+        if recipe not in self._winners:
+            members = recipe.kind.members(recipe.params, self._shape, self._most_bytes)
+            own = own_cost(recipe, self._shape).seconds if members else 1.0
+            *parts, last = shares(progress, [*self.seconds(members), own])
+            tried = [self.best(member, part) for member, part in zip(members, parts, strict=True)]
+            winner = self._choose(recipe.kind.candidates(recipe, self._shape, tried), last)
+            self._winners[recipe] = self._winners[winner.recipe] = winner
+        progress(1)
+        return self._winners[recipe]
+
+    def _choose(self, candidates: list[Recipe], progress: Progress) -> Trial:
+        """A later candidate has to beat the best so far by more than the standard error of their difference."""
+        if len(self.evaluator.correct) < LEAST_TO_COMPARE:
+            candidates = candidates[:1]
+        trials = side_by_side([partial(self._try, candidate) for candidate in candidates], progress)
+        best = None
+        for trial in trials:
+            if len(trial.correct) and trial.recipe not in self.scores:
+                self.scores[trial.recipe] = score(trial.correct, trial.probability)
+            if best:
+                gains = log_losses(best.correct, best.probability) - log_losses(trial.correct, trial.probability)
+                if gains.mean() <= max(_LEAST_GAIN, gains.std() / np.sqrt(len(gains))):
+                    continue
+            best = trial
+        assert best
+        return best
+
+    def _try(self, recipe: Recipe, progress: Progress) -> Trial:
+        if recipe in self._winners:
+            return self._winners[recipe]
+        fitted = {each: trial.fit.model.predictor for each, trial in self._winners.items()}
+        fit = self._fitter.fit(recipe, progress, fitted)
+        return Trial(recipe, fit, self.evaluator.predict(fit.model), self.evaluator.correct)
