@@ -30,7 +30,7 @@ def test_the_curl_examples(deployment):
         ["sh", "-ec", script], cwd=deployment.folder, capture_output=True, text=True, check=True
     ).stdout
     printed = json.loads(blocks(PAGES[0], "json")[0])
-    assert json.loads(output.splitlines()[2]) == printed | {"probability": pytest.approx(printed["probability"])}
+    assert json.loads(output.splitlines()[2]) == printed
 
 
 def test_the_python_examples(deployment):
@@ -45,4 +45,4 @@ def test_the_python_examples(deployment):
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)]

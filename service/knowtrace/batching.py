@@ -21,11 +21,15 @@ class Batcher(Generic[_Item, _Result]):
     """
 
     def __init__(
-        self, handle: Callable[[list[_Item]], Sequence[_Result | Exception]], most_at_once: int, most_waiting: int
+        self,
+        handle: Callable[[list[_Item]], Sequence[_Result | Exception]],
+        most_at_once: int,
+        most_waiting: int,
+        patience_s: float = 15,
     ) -> None:
         self._handle, self._most_at_once, self._most_waiting = handle, most_at_once, most_waiting
         self._waiting: deque[tuple[_Item, int, asyncio.Future[_Result]]] = deque()
-        self._weight = 0
+        self._weight, self._patience_s = 0, patience_s
         self._thread = ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
 
@@ -49,7 +53,16 @@ class Batcher(Generic[_Item, _Result]):
                 futures.append(future)
                 taken += weight
             self._weight -= taken
-            results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_apart, items)
+            try:
+                async with asyncio.timeout(self._patience_s):
+                    results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_apart, items)
+            except TimeoutError:
+                futures += [future for _, _, future in self._waiting]
+                self._waiting.clear()
+                self._weight = 0
+                results = [UnavailableError("The database does not answer. Send the request again shortly.")] * len(
+                    futures
+                )
             for future, result in zip(futures, results, strict=True):
                 if future.cancelled():
                     continue

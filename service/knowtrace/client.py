@@ -4,10 +4,12 @@ import ipaddress
 import itertools
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, Self, TypeAlias, cast
 from urllib.parse import quote, urlsplit
 
@@ -15,7 +17,7 @@ import httpx2
 import orjson
 
 from knowtrace import replies
-from knowtrace.errors import KnowtraceError, SetupError, UnavailableError
+from knowtrace.errors import InvalidError, KnowtraceError, SetupError, UnavailableError, shown
 from knowtrace.local import local_admin_key, local_url
 
 Id: TypeAlias = str | int
@@ -36,8 +38,10 @@ class Client:
 
     def __init__(self, url: str | None = None, key: str | None = None, *, timeout_s: float = 60) -> None:
         self.url = (url or os.environ.get("KNOWTRACE_URL") or local_url()).rstrip("/")
-        if not self.url.startswith(("http://", "https://")):
-            raise SetupError(f"The server's address is {self.url!r}. It must start with http:// or https://.")
+        if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:.]+\])(:\d{1,5})?(/\S*)?", self.url):
+            raise SetupError(
+                f"The server's address is {self.url!r}. It must start with http:// or https://, then HOST:PORT."
+            )
         is_local = self.url == local_url() or _is_loopback(urlsplit(self.url).hostname or "")
         key = (key or os.environ.get("KNOWTRACE_KEY") or (local_admin_key() if is_local else None) or "").strip()
         if not (key and key.isascii() and key.isprintable()):
@@ -109,7 +113,11 @@ class Course:
     """One course on a server. Get it from `Client.course`."""
 
     def __init__(self, client: Client, name: str) -> None:
-        self.name, self._request, self._path = name, client.request, f"/v1/courses/{quote(name, safe='')}"
+        self.name, self._request, self._path = (
+            name,
+            client.request,
+            f"/v1/courses/{quote(name, safe='').replace('.', '%2E')}",
+        )
 
     def summary(self) -> replies.Course:
         return cast(replies.Course, self._request("GET", self._path))
@@ -140,15 +148,23 @@ class Course:
         return cast(replies.Receipt, _added_up(_in_batches(responses, post)))
 
     def put_questions(self, questions: Iterable[Mapping[str, Any]]) -> replies.CatalogueReceipt:
-        receipts = _in_batches(
-            questions, lambda batch: self._request("PUT", f"{self._path}/questions", {"questions": batch})
-        )
-        return cast(replies.CatalogueReceipt, _added_up(receipts))
+        return self._put("questions", questions)
 
     def questions(self) -> Iterator[replies.Question]:
+        return self._pages("questions")
+
+    def put_students(self, students: Iterable[Mapping[str, Any]]) -> replies.CatalogueReceipt:
+        """Set each `student_id`'s `groups`."""
+        return self._put("students", students)
+
+    def _put(self, what: str, items: Iterable[Mapping[str, Any]]) -> replies.CatalogueReceipt:
+        receipts = _in_batches(items, lambda batch: self._request("PUT", f"{self._path}/{what}", {what: batch}))
+        return cast(replies.CatalogueReceipt, _added_up(receipts))
+
+    def _pages(self, route: str) -> Iterator[Any]:
         cursor: int | None = 0
         while cursor is not None:
-            page = self._request("GET", f"{self._path}/questions", cursor=cursor, limit=1000)
+            page = self._request("GET", f"{self._path}/{route}", cursor=cursor, limit=1000)
             yield from page["questions"]
             cursor = page["next"]
 
@@ -159,13 +175,13 @@ class Course:
         return {**answer["predictions"][0], "model": answer["model"]}
 
     def predict_many(
-        self, pairs: Iterable[tuple[Id, Id]], *, at: Time | None = None, version: int | None = None
+        self, pairs: Iterable[tuple[Id, Id] | Mapping[str, Any]], *, at: Time | None = None, version: int | None = None
     ) -> replies.Predictions:
-        """Predict any number of (student, question) pairs, all with one version."""
+        """Predict any number of pairs with one version. Each is (student, question), or a pair as the API takes it."""
 
         def ask(batch: list[Any]) -> Any:
             nonlocal version
-            body = {"pairs": [{"student_id": s, "question_id": q} for s, q in batch], "at": at, "version": version}
+            body = {"pairs": list(map(_pair, batch)), "at": at, "version": version}
             answer = self._request("POST", f"{self._path}/predictions", body)
             version = answer["model"] and answer["model"]["version"]
             return answer
@@ -202,7 +218,17 @@ class Course:
         seed: int = 0,
     ) -> replies.TrainingResult:
         """Train and wait. A job that does not succeed raises."""
-        return result_of(self.wait(self.start_training(model, params, activate=activate, seed=seed)))
+        job = self.wait(self.start_training(model, params, activate=activate, seed=seed))
+        return cast(replies.TrainingResult, result_of(job))
+
+    def start_evaluation(self, models: Sequence[str | Mapping[str, Any]], *, seed: int = 0) -> replies.Job:
+        """Each model is a name, or `{"model", "params"}`."""
+        body = {"models": [{"model": each} if isinstance(each, str) else each for each in models], "seed": seed}
+        return cast(replies.Job, self._request("POST", f"{self._path}/evaluations", body, retry=False))
+
+    def evaluate(self, models: Sequence[str | Mapping[str, Any]], *, seed: int = 0) -> list[replies.Trial]:
+        """Compare models on the same held-out responses, and wait. No version is stored."""
+        return cast(replies.EvaluationResult, result_of(self.wait(self.start_evaluation(models, seed=seed))))["models"]
 
     def job(self, job_id: int) -> replies.Job:
         return cast(replies.Job, self._request("GET", f"{self._path}/jobs/{job_id}"))
@@ -216,8 +242,17 @@ class Course:
     def models(self) -> list[replies.Version]:
         return list(self._request("GET", f"{self._path}/models")["models"])
 
-    def model(self, version: int) -> replies.Version:
-        return cast(replies.Version, self._request("GET", f"{self._path}/models/{version}"))
+    def model(self, version: int) -> replies.VersionWithReport:
+        return cast(replies.VersionWithReport, self._request("GET", f"{self._path}/models/{version}"))
+
+    def threshold(
+        self, version: int, *, sensitivity: float | None = None, specificity: float | None = None
+    ) -> replies.Decision:
+        path = f"{self._path}/models/{version}/threshold"
+        return cast(replies.Decision, self._request("GET", path, sensitivity=sensitivity, specificity=specificity))
+
+    def question_parameters(self, version: int) -> Iterator[replies.QuestionParameters]:
+        return self._pages(f"models/{version}/questions")
 
     def activate(self, version: int) -> replies.Version:
         """Promote a version or roll back to it. This pins it."""
@@ -230,12 +265,20 @@ class Course:
         return cast(replies.Version, self._request("POST", f"{self._path}/models/{version}/unpin"))
 
 
-def result_of(job: replies.Job) -> replies.TrainingResult:
+def result_of(job: replies.Job) -> replies.JobResult:
     if job["result"] is None:
         raise KnowtraceError(
             f"Job {job['id']} {'failed' if job['error'] else 'was cancelled'}. {job['error'] or ''}".strip()
         )
     return job["result"]
+
+
+def _pair(pair: Any) -> Any:
+    if isinstance(pair, Mapping):
+        return pair
+    if isinstance(pair, str) or len(pair) != 2:
+        raise InvalidError(f"{shown(pair)} is not a pair. Give (student_id, question_id).")
+    return {"student_id": pair[0], "question_id": pair[1]}
 
 
 def _is_loopback(host: str) -> bool:
@@ -249,13 +292,17 @@ def _json(body: object) -> bytes:
     """orjson would refuse a long whole-number id and turn NaN into null, which the server reads as "left out"."""
 
     def plain(value: Any) -> Any:
-        if isinstance(value, datetime):
+        if isinstance(value, date):
             return value.isoformat()
         if isinstance(value, uuid.UUID):
             return str(value)
+        if isinstance(value, Decimal):
+            return int(value) if value.is_finite() and value == int(value) else float(value)
+        if isinstance(value, set | frozenset):
+            return list(value)
         if hasattr(value, "tolist"):  # NumPy's numbers and arrays
             return value.tolist()
-        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+        raise InvalidError(f"{shown(value)} is a {type(value).__name__}, which cannot be sent as JSON.")
 
     return json.dumps(body, default=plain, separators=(",", ":")).encode()
 

@@ -55,4 +55,5 @@ def _recount(connection: Connection, course: CourseRow, pass_score: float) -> No
     gained = {question: sign * n for question, n in responses.scores_between(connection, course.id, low, high).items()}
     catalogue.add_counts(connection, course.id, right=gained, total={})
     correct = course.correct_responses + sum(gained.values())
-    courses.save_counters(connection, course._replace(correct_responses=correct, epoch=course.epoch + 1))
+    stamp = course.stamp + abs(sum(gained.values()))  # each counts toward retraining, as a regrade does
+    courses.save_counters(connection, course._replace(correct_responses=correct, stamp=stamp, epoch=course.epoch + 1))

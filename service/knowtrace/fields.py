@@ -11,6 +11,7 @@ MOST_ID_BYTES = 2000
 _LARGEST_NUMBER = 2**31 - 1
 _DAY_S = 86_400
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 _DATETIME = TypeAdapter(datetime)
 
 
@@ -38,15 +39,20 @@ def _id(value: Any) -> str:
 
 def _outcome(value: Any) -> bool:
     if value not in (0, 1):
-        raise ValueError("it must be true, false, 1 or 0; partial credit goes in score")
+        raise ValueError("it must be true, false, 1 or 0, without quotes; partial credit goes in score")
     return bool(value)
 
 
 def _moment(value: Any) -> float:
+    if isinstance(value, str) and _COMPACT_DATE.fullmatch(value):
+        raise ValueError("it could be a date or epoch seconds; write a date as 2026-03-04, and seconds as a number")
     try:
         moment = _DATETIME.validate_python(value)
     except ValidationError:
-        raise ValueError("a time must be RFC 3339, as 2026-03-04T09:30:00Z, or epoch seconds or milliseconds") from None
+        hint = "; in a query, write + as %2B" if isinstance(value, str) and re.search(r"\d \d\d:\d\d$", value) else ""
+        raise ValueError(
+            f"a time must be RFC 3339, as 2026-03-04T09:30:00Z, or epoch seconds or milliseconds{hint}"
+        ) from None
     seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     if seconds < 0:
         raise ValueError("a time cannot be before 1970; leave out one that is unknown")
@@ -85,3 +91,4 @@ Share: TypeAlias = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan
 Seconds: TypeAlias = Annotated[float, Field(ge=0, le=_LARGEST_NUMBER, strict=True, allow_inf_nan=False)]
 Count: TypeAlias = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER), BeforeValidator(_not_boolean)]
 Serial: TypeAlias = Annotated[int, Field(ge=1, le=_LARGEST_NUMBER), BeforeValidator(_not_boolean)]
+PageSize: TypeAlias = Annotated[int, Field(ge=1, le=1000)]

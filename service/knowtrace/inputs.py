@@ -82,6 +82,18 @@ class QuestionsIn(TypedDict):
 
 
 @documented(extra="forbid")
+class StudentIn(TypedDict):
+    student_id: Id
+    groups: Annotated[list[Id], Field(max_length=100)]
+    """Such as a class and a year. They replace the student's groups. Never put gender, age or poverty here."""
+
+
+@documented({"students": [{"student_id": "ada", "groups": ["class 7b", "year 7"]}]}, extra="forbid")
+class StudentsIn(TypedDict):
+    students: Annotated[list[StudentIn], Field(max_length=MOST_PER_REQUEST)]
+
+
+@documented(extra="forbid")
 class Pair(TypedDict):
     student_id: Id
     question_id: Id
@@ -98,16 +110,27 @@ class PairsIn(TypedDict):
     """A stored model other than the active one."""
 
 
-@documented({"model": "auto"}, {"model": "irt", "params": {"kind": "2pl"}, "activate": "if_better"}, extra="forbid")
-class TrainingIn(TypedDict):
+@documented(extra="forbid")
+class RecipeIn(TypedDict):
     model: NotRequired[Text | None]
     """A name from `GET /v1/model-kinds`. By default `auto`."""
     params: NotRequired[dict[Text, Any] | None]
     """One that is left out is chosen on validation data."""
+
+
+@documented({"model": "auto"}, {"model": "irt", "params": {"kind": "2pl"}, "activate": "if_better"}, extra="forbid")
+class TrainingIn(RecipeIn):
     activate: NotRequired[Activation | None]
     """By default `always`."""
     seed: NotRequired[Count | None]
     """The same responses and seed give the same model. By default 0."""
+
+
+@documented({"models": [{"model": "bias"}, {"model": "irt", "params": {"kind": "2pl"}}]}, extra="forbid")
+class EvaluationIn(TypedDict):
+    models: Annotated[list[RecipeIn], Field(min_length=1, max_length=20)]
+    seed: NotRequired[Count | None]
+    """It settles the split too. By default 0."""
 
 
 @documented({"pass_score": 0.8, "retrain_after": 2000}, extra="forbid")

@@ -10,7 +10,8 @@ Basis: TypeAlias = Literal["model", "student_question_bias", "question_bias", "s
 Scope: TypeAlias = Literal["read", "write", "admin"]
 JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Activation: TypeAlias = Literal["always", "if_better", "never"]
-OnConflict: TypeAlias = Literal["error", "keep", "replace"]
+OnConflict: TypeAlias = Literal["error", "keep", "replace", "force"]
+JobKind: TypeAlias = Literal["training", "evaluation"]
 
 _Shape = TypeVar("_Shape", bound=type)
 
@@ -69,7 +70,7 @@ class Receipt(TypedDict):
     duplicates: int
     """Responses whose `response_id` was stored already, and which changed nothing."""
     updated: NotRequired[int]
-    """Regrades. Only with `on_conflict=replace`."""
+    """Regrades. Only with `on_conflict=replace` or `force`."""
 
 
 @documented({"created": 1, "updated": 0, "unchanged": 0})
@@ -103,6 +104,12 @@ class QuestionPage(TypedDict):
     questions: list[Question]
     next: int | None
     """The `cursor` of the next page, or null on the last."""
+
+
+@documented({"student_id": "ada", "groups": ["class 7b", "year 7"]})
+class Student(TypedDict):
+    student_id: str
+    groups: list[str]
 
 
 @documented({"version": 3, "name": "irt"})
@@ -169,7 +176,15 @@ class Recipe(TypedDict):
 
 
 @documented(
-    {"responses": 5400, "log_loss": 0.55, "auc": 0.78, "accuracy": 0.72, "rmse": 0.43, "calibration_error": 0.01}
+    {
+        "responses": 5400,
+        "log_loss": 0.55,
+        "auc": 0.78,
+        "accuracy": 0.72,
+        "rmse": 0.43,
+        "brier": 0.18,
+        "calibration_error": 0.01,
+    }
 )
 class Scores(TypedDict):
     responses: int
@@ -178,6 +193,7 @@ class Scores(TypedDict):
     """Null where all the responses have one outcome."""
     accuracy: float
     rmse: float
+    brier: float
     calibration_error: float
 
 
@@ -197,11 +213,99 @@ class Version(ModelName):
     validation: Scores | None
     """On held-out responses, before the final fit. Null where the course was too small to hold any out."""
     baseline: Scores | None
-    """Of the bias-only estimates, on the same responses."""
+    """Of the `bias` model, on the same responses."""
     trials: list[Trial]
+    holds_student_rows: bool
+    """Whether the version contains students' own responses, without their ids."""
     active: bool
     pinned: bool
     created_at: str
+
+
+@documented()
+class Decision(TypedDict):
+    """What comes of foretelling a correct answer wherever the probability is at least the threshold."""
+
+    threshold: float
+    true_positives: int
+    false_negatives: int
+    false_positives: int
+    true_negatives: int
+    sensitivity: float | None
+    """The share of correct answers that are foretold."""
+    specificity: float | None
+    """The share of wrong answers that are foretold."""
+
+
+@documented()
+class CalibrationPoint(TypedDict):
+    probability: float
+    correct: float
+    """The share of these responses that were correct."""
+    responses: int
+
+
+@documented()
+class LossPoint(TypedDict):
+    step: int
+    """Rounds, epochs, trees or members so far. A model that is fitted in one go has one step."""
+    training: float
+    validation: float
+
+
+@documented()
+class HistoryBand(TypedDict):
+    """The responses whose student had so many earlier ones."""
+
+    from_responses: int
+    to_responses: int | None
+    validation: Scores
+    baseline: Scores
+
+
+@documented()
+class Feature(TypedDict):
+    name: str
+    information_gain: float
+    gini: float
+    gain_ratio: float
+    symmetrical_uncertainty: float
+    used: bool
+
+
+@documented()
+class Report(TypedDict):
+    confusion: Decision
+    """At a threshold of 0.5."""
+    best_threshold: Decision | None
+    """Where sensitivity plus specificity is highest."""
+    roc: list[Decision]
+    """Empty where the held-out responses all have one outcome."""
+    calibration: list[CalibrationPoint]
+    loss_curve: list[LossPoint]
+    by_history: list[HistoryBand]
+    features: NotRequired[list[Feature]]
+    """Best first, for a model that has named features."""
+
+
+@documented()
+class VersionWithReport(Version):
+    report: Report | None
+
+
+@documented()
+class QuestionParameters(TypedDict):
+    question_id: str
+    responses: int
+    """In the version's training."""
+    parameters: dict[str, float]
+
+
+@documented()
+class QuestionParametersPage(TypedDict):
+    questions: list[QuestionParameters]
+    next: int | None
+    """The `cursor` of the next page, or null on the last."""
 
 
 class VersionList(TypedDict):
@@ -231,12 +335,22 @@ class TrainingResult(TypedDict):
 
 
 @documented()
+class EvaluationResult(TypedDict):
+    models: list[Trial]
+    """In the order asked, each with the parameters that were chosen."""
+
+
+JobResult: TypeAlias = TrainingResult | EvaluationResult
+
+
+@documented()
 class Job(TypedDict):
     id: int
+    kind: JobKind
     state: JobState
     progress: float
     """From 0 to 1."""
-    result: TrainingResult | None
+    result: JobResult | None
     error: str | None
     request: dict[str, Any]
     automatic: bool

@@ -1,7 +1,9 @@
 """The processes: an HTTP server with its trainer beside it, or a trainer alone."""
 
+import fcntl
 import gc
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -10,6 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
 
 from knowtrace.errors import SetupError
@@ -44,8 +47,16 @@ def application() -> "FastAPI":
     settings = load_settings()
     configure_logging(settings.log_level)
     app = create_app(settings)
+    if parent := multiprocessing.parent_process():
+        # A worker that outlived its parent would hold the port, and look healthy without a trainer.
+        threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     _collect_garbage_seldom()
     return app
+
+
+def _end_with(parent: BaseProcess) -> None:
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _collect_garbage_seldom() -> None:
@@ -92,17 +103,14 @@ def _listening(settings: Settings, host: str, port: int) -> Iterator[socket.sock
         raise SetupError(f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port.") from None
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{listener.getsockname()[1]}"
-    address = settings.folder() / ADDRESS_FILE
-    address.write_text(f"{url}\n")
     source = "KNOWTRACE_ADMIN_KEY" if settings.admin_key else str(settings.folder() / ADMIN_KEY_FILE)
-    log("listening", url=url, docs=f"{url}/docs", admin_key_in=source)
-    try:
-        with listener:
-            yield listener
-    finally:
-        with suppress(OSError):
-            if address.read_text().strip() == url:
-                address.unlink()
+    with listener, (settings.folder() / ADDRESS_FILE).open("a") as address:
+        with suppress(BlockingIOError):  # of several servers in one folder, the first that still runs keeps the file
+            fcntl.flock(address, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            address.truncate(0)
+            print(url, file=address, flush=True)
+        log("listening", url=url, docs=f"{url}/docs", admin_key_in=source)
+        yield listener
 
 
 @contextmanager
@@ -133,9 +141,10 @@ def work(*, until_input_ends: bool) -> None:
     """Run a trainer in this process, at low priority so that serving comes first."""
     os.nice(10)
     settings = prepare()
-    # The libraries read these as they load. More threads than free cores make a fit many times slower.
+    # The libraries read these as they load. joblib spreads the fits over the cores, and more threads than free cores
+    # make a fit many times slower.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
-        os.environ[variable] = str(settings.trainer_threads)
+        os.environ[variable] = "1"
     from knowtrace.training.trainer import Trainer
 
     with closing(Database(settings.database())) as database:

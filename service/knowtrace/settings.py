@@ -19,6 +19,14 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _usable_memory_mb() -> int:
+    """Three quarters of the machine's memory, or of the container's: servers and the database need some too."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):  # without a limit, the file says "max"
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory * 3 // 4 // 2**20
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="KNOWTRACE_", env_ignore_empty=True, frozen=True)
 
@@ -29,6 +37,7 @@ class Settings(BaseSettings):
     cache_mb: int = Field(default=256, ge=1)
     lease_s: float = Field(default=15, ge=1)
     trainer_threads: int = Field(default_factory=lambda: max(1, _usable_cores() - 1), ge=1)
+    trainer_memory_mb: int = Field(default_factory=_usable_memory_mb, ge=1)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
 
     def folder(self) -> Path:

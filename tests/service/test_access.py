@@ -13,11 +13,14 @@ from tests.deployment import bearer
 from tests.waiting import until
 
 OPEN = {"/healthz", "/readyz"}
-WRITE = {"post_responses", "put_questions"}
+WRITE = {"post_responses", "put_questions", "put_students"}
 READ = {
     "predict",
     "predict_one",
     "list_questions",
+    "get_student",
+    "get_threshold",
+    "list_question_parameters",
     "list_model_kinds",
     "list_jobs",
     "get_job",
@@ -91,7 +94,12 @@ def test_a_bad_key_request_is_refused(server, change):
 
 
 @pytest.mark.parametrize(
-    ("method", "address", "expected"), [("GET", "/v1/nothing", 404), ("DELETE", "/v1/courses/a/responses", 405)]
+    ("method", "address", "expected"),
+    [
+        ("GET", "/v1/nothing", 404),
+        ("POST", "/v1/courses/a/responses/", 404),
+        ("DELETE", "/v1/courses/a/responses", 405),
+    ],
 )
 def test_a_wrong_route_is_a_problem_document(server, method, address, expected):
     reply = server.http.request(method, address)
@@ -108,7 +116,7 @@ def test_every_request_example_in_the_description_works(server, course):
             for example in examples:
                 assert server.http.request(method, route.format(course=course.name), json=example).is_success, example
                 tried.add(route)
-    assert len(tried) == 6
+    assert len(tried) == 8
 
 
 def test_the_description_has_no_dangling_reference(server):

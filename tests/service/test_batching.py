@@ -1,6 +1,7 @@
 """The batcher that group commit and shared reads stand on, and the cache."""
 
 import asyncio
+import time
 
 from knowtrace.batching import Batcher
 from knowtrace.errors import UnavailableError
@@ -37,6 +38,11 @@ def test_a_batch_is_not_repeated_after_an_outage():
 
     results, batches = submit_together(lose_the_connection, [1, 2])
     assert ([type(result) for result in results], batches) == ([UnavailableError] * 2, [[1, 2]])
+
+
+def test_a_database_that_does_not_answer_is_an_outage_for_all_who_wait():
+    results, batches = submit_together(lambda batch: time.sleep(0.5), [1, 2], most_at_once=1, patience_s=0.05)
+    assert ([type(result) for result in results], batches) == ([UnavailableError] * 2, [[1]])
 
 
 def test_too_much_waiting_work_is_refused():

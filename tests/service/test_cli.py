@@ -6,7 +6,8 @@ import pty
 import subprocess
 import uuid
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -41,13 +42,16 @@ def test_an_admin_trains_inspects_and_rolls_back_without_flags(local):
     assert "Version 2 stays" in succeed(local, "train", name, "-m", "bias", "--activate", "if_better")
     assert succeed(local, "models", "show", name, 2).count("biased_mf") > 1
     succeed(local, "models", "activate", name, 1)
-    assert succeed(local, "models", "list", name).splitlines()[-1].endswith("active, pinned")
+    assert succeed(local, "models", "list", name).splitlines()[-1].count("active, pinned") == 1
     succeed(local, "models", "unpin", name, 1)
     assert not course.model(1)["pinned"]
     row = succeed(local, "predict", name, "student-1", "question-1").splitlines()[1]
     assert row.split()[:4] == ["question-1", f"{chance(course, 'student-1', 'question-1'):.4f}", "model", "irt"]
-    assert succeed(local, "jobs", "list", name).count("succeeded") == 3
-    assert "k, l2" in succeed(local, "models", "kinds")
+    assert "SPECIFICITY" in succeed(local, "models", "threshold", name, 1, "--sensitivity", 0.9)
+    assert succeed(local, "models", "questions", name, 1).count("question-") == 30
+    assert "by=student k=5" in succeed(local, "evaluate", name, "-m", "bias", "-m", "knn:by=student,k=5")
+    assert succeed(local, "jobs", "list", name).count("succeeded") == 4
+    assert "by, k" in succeed(local, "models", "kinds")
 
 
 def test_train_draws_a_progress_bar_on_a_terminal(local):
@@ -88,6 +92,9 @@ def test_keys_are_created_listed_and_revoked(local):
         (["train", "nowhere", "-p", "k"], "NAME=VALUE"),
         (["keys", "create", "x", "--scope", "root"], "'read', 'write' or 'admin'"),
         (["--url", "localhost:8000", "courses", "list"], "must start with http"),
+        (["--url", "http://localhost:80x0", "courses", "list"], "HOST:PORT"),
+        (["courses", "show", "."], "a course's name is"),
+        (["evaluate", "no-such-file.csv"], "No such file"),
     ],
 )
 def test_an_error_is_one_message_and_a_failing_exit(local, arguments, words):
@@ -115,6 +122,13 @@ def test_the_client_takes_what_a_program_has_at_hand(course):
     student, moment = uuid.uuid4(), datetime(2024, 1, 1, tzinfo=UTC)
     course.post_response(student, np.int64(7), correct=np.True_, answered_at=moment, skills=np.array(["a"]))
     assert course.predict(str(student), "7", at=moment)["basis"] == "student_question_bias"
+    pairs = [(student, 7), {"student_id": student, "question_id": Decimal(7), "at": date(2020, 1, 1)}]
+    assert [row["basis"] for row in course.predict_many(pairs)["predictions"]] == [
+        "student_question_bias",
+        "global_bias",
+    ]
+    with pytest.raises(KnowtraceError, match="not a pair"):
+        course.predict_many(["ab"])
     with pytest.raises(KnowtraceError) as refusal:
         course.post_response("ada", "q", correct=True, duration_s=float("nan"))
     assert (refusal.value.status, refusal.value.faults[0]["field"]) == (422, "duration_s")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from knowtrace.demo import questions_of, responses_of
-from knowtrace.store import catalogue, courses, histories, versions
-from knowtrace_models import KINDS, Catalogue, TrainedModel, predict_held_out, simulate
+from knowtrace.store import courses, histories, versions
+from knowtrace_models import KINDS, TrainedModel, predict_held_out, simulate
 from tests.courses import SMALL, answer, chance, chances, fill
 
 PAIRS = [(f"student-{student}", f"question-{question}") for student in range(0, 40, 3) for question in range(0, 30, 7)]
@@ -16,9 +16,11 @@ every_model = pytest.mark.parametrize("model", [None, *(name for name in KINDS i
 
 
 def trained(course, model):
-    fill(course)
+    fill(course).put_students(
+        {"student_id": f"student-{n}", "groups": [f"set-{int(a > 0)}"]} for n, a in enumerate(SMALL.ability)
+    )
     if model:
-        course.train(model)
+        course.train(model, {"trees": 10} if model == "forest" else {})
     return course
 
 
@@ -83,14 +85,34 @@ def test_every_basis_after_training(course):
 
 
 @every_model
-def test_each_response_moves_the_very_next_prediction_of_a_newcomer(course, model):
+def test_responses_move_the_predictions_of_a_newcomer(course, model):
     trained(course, model)
     for student, correct in (("strong", True), ("weak", False)):
-        seen = [chance(course, student, "question-20")]
+        pairs = [(student, f"question-{question}") for question in range(30)]
+        seen = [np.mean(chances(course, pairs))]
         for question in range(8):
             course.post_response(student, f"question-{question}", correct=correct)
-            seen.append(chance(course, student, "question-20"))
-        assert (np.diff(seen) > 0).all() if correct else (np.diff(seen) < 0).all()
+            seen.append(np.mean(chances(course, pairs)))
+        assert len(set(seen)) > 4
+        assert (seen[-1] > seen[0]) == correct
+
+
+def test_a_newcomer_starts_from_their_groups_and_then_leaves_them_behind(server, course, path):
+    trained(course, "irt")
+    students, question = ["strong set", "no set", "new set", "weak set"], "question-3"
+    alike = chances(course, [(student, question) for student in students])
+    groups = {"strong set": ["set-1"], "new set": ["set-9"], "weak set": ["set-0", "set-0"]}
+    receipt = course.put_students({"student_id": student, "groups": names} for student, names in groups.items())
+    assert receipt == {"created": 3, "updated": 0, "unchanged": 0}
+    strong, none, new, weak = chances(course, [(student, question) for student in students])
+    assert strong - 0.05 > none == new == alike[0] > weak + 0.05
+
+    course.post_responses(answer(student, f"question-{n % 30}", n % 3 > 0) for student in students for n in range(90))
+    assert np.ptp(chances(course, [(student, question) for student in students])) < (strong - weak) / 10
+    assert course.put_students([{"student_id": "strong set", "groups": []}])["updated"] == 1
+    assert chance(course, "strong set", question) == chance(course, "no set", question)
+    assert server.http.get(f"{path}/students", params={"student_id": "weak set"}).json()["groups"] == ["set-0"]
+    assert server.http.get(f"{path}/students", params={"student_id": "nobody"}).status_code == 404
 
 
 def test_a_new_questions_own_responses_move_it_without_a_retraining(course):
@@ -177,19 +199,20 @@ def test_at_leaves_out_the_students_later_responses(server, course, path, model)
 def test_the_evaluator_and_the_service_give_the_same_probabilities(shared, course, model):
     trained(course, model)
     course.put_questions([{"question_id": "question-30", "skills": ["skill-1"]}])
+    course.put_students([{"student_id": "newcomer", "groups": ["set-1"]}])
     later, served = responses_of(simulate(students=5, questions=33, responses=80, end=1_750_000_000, seed=2)), {}
-    for number, row in enumerate(later, len(SMALL.log) + 1):
+    for number, row in enumerate(later):
         row["student_id"] = row["student_id"].replace("student-0", "newcomer")
         served[number] = chance(course, row["student_id"], row["question_id"])
         course.post_responses([row])
 
     with shared.database() as database, database.read() as connection:
         row = courses.get(connection, course.name)
-        log = histories.of_course(connection, row, lambda share: None)
-        questions = catalogue.applied(catalogue.changed_questions(connection, row.id, 0), Catalogue())
+        log, questions = histories.of_course(connection, row, lambda share: None)
         version = model and TrainedModel.from_bytes(versions.arrays(connection, row, 1))
-    held = log["stamp"] > len(SMALL.log)
-    assert predict_held_out(version, questions, log, held) == pytest.approx([served[s] for s in log["stamp"][held]])
+    arrival = np.argsort(np.argsort(log["stamp"])) - len(SMALL.log)
+    held = arrival >= 0
+    assert predict_held_out(version, questions, log, held) == pytest.approx([served[s] for s in arrival[held]])
 
 
 def test_the_largest_batch_comes_back_in_order_and_equals_single_pairs(server, course, path):

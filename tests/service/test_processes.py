@@ -114,6 +114,14 @@ def test_the_trainer_ends_with_its_server_and_a_restart_loses_nothing(deployment
     assert (again.key, chance(again.client.course(course.name), "newcomer", "question-2")) == (server.key, before)
 
 
+def test_workers_end_with_their_parent(deployment):
+    server = deployment.serve("--workers", "2", "--no-trainer")
+    children = server.descendants()
+    server.popen.kill()
+    assert len(children) >= 2
+    until(lambda: all(map(has_ended, children)))
+
+
 def test_processes_that_start_together_migrate_once_and_agree_on_the_key(deployment):
     trainers = [deployment.start("worker") for _ in range(2)]
     servers = [deployment.start("serve", "--port", "0", "--no-trainer", kind=Server) for _ in range(3)]
@@ -189,11 +197,11 @@ def test_a_bad_setting_stops_the_start_with_its_cause_and_shows_no_secret(tmp_pa
     assert "hunter2" not in result.stderr
 
 
-def test_a_taken_port_is_named_and_the_running_server_stays_findable(shared, server):
-    address = shared.data_dir / "server.url"
-    before = address.read_text()
+def test_a_taken_port_is_named_and_the_first_server_stays_findable(shared, server):
     result = shared.run("serve", "--port", server.url.rpartition(":")[2])
-    assert (result.returncode, "Try another --port" in result.stderr, address.read_text()) == (1, True, before)
+    assert (result.returncode, "Try another --port" in result.stderr) == (1, True)
+    shared.serve("--no-trainer").kill()
+    assert (shared.data_dir / "server.url").read_text().strip() == server.url
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,21 @@ def test_a_regrade_replaces_the_outcome_and_the_first_content_stays_a_duplicate(
     assert chance(course, "ada", "q") > 0.5 > before
 
 
+def test_force_undoes_a_regrade(course):
+    for outcome, on_conflict in ((0, "error"), (1, "replace"), (0, "force"), (0, "force")):
+        receipt = course.post_response("ada", "q", correct=outcome, response_id="r", on_conflict=on_conflict)
+    assert (receipt, counts(course)[:2]) == ({"accepted": 0, "duplicates": 1, "updated": 0}, [1, 0])
+
+
+def test_an_empty_batch_creates_no_course(server, course, path):
+    assert course.post_responses([]) == {"accepted": 0, "duplicates": 0}
+    assert server.http.get(path).status_code == 404
+
+
+def test_a_query_that_is_not_utf_8_is_refused(server, path):
+    assert server.http.get(f"{path}/predictions?student_id=Jos%E9&question_id=q").status_code == 400
+
+
 def test_a_response_and_its_regrade_can_share_a_batch(course):
     batch = [answer("ada", "q", outcome, response_id="r") for outcome in (0, 1)]
     assert course.post_responses(batch, on_conflict="replace") == {"accepted": 1, "duplicates": 0, "updated": 1}
@@ -174,6 +189,8 @@ def test_a_missing_time_is_now_for_one_response_and_unknown_in_a_batch(shared, c
         ({"answered_at": "0001-01-01T00:00:00Z"}, "answered_at", "before 1970"),
         ({"answered_at": float("nan")}, "answered_at", "RFC 3339"),
         ({"answered_at": 1e300}, "answered_at", "RFC 3339"),
+        ({"answered_at": "20260304"}, "answered_at", "a date or epoch seconds"),
+        ({"answered_at": "2026-03-04T09:30:00 01:00"}, "answered_at", "%2B"),
         ({"answered_at": True}, "answered_at", "RFC 3339"),
         ({"skills": "fractions"}, "skills", "JSON array"),
         ({"skills": ["a", ""]}, "skills[1]", "empty"),

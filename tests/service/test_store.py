@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -27,6 +28,7 @@ from knowtrace.training.lease import LeaseLostError
 from knowtrace.training.trainer import MOST_DEATHS, Trainer
 from knowtrace_migrations import VERSION_TABLE
 from knowtrace_models import KINDS
+from knowtrace_models.groups import GroupEffects
 from tests.courses import SMALL, answer
 
 
@@ -140,7 +142,7 @@ def test_a_trainer_that_lost_its_lease_cannot_publish(database, trainer, loss):
     else:
         assert claim(database).attempts == 2
     with pytest.raises(LeaseLostError):
-        run_training(database, stale, "maths", lambda share: None)
+        run_training(database, stale, "maths", lambda share: None, float("inf"))
     assert (versions.list_versions(database, "maths"), get_course(database, "maths")["active_model"]) == ([], None)
 
 
@@ -222,7 +224,7 @@ def test_a_state_that_outgrows_its_room_is_rebuilt(database):
     contexts, students, model = (
         Contexts(2**20),
         Students(2**20),
-        dataclasses.make_dataclass("Model", ["predictor"])(Diary()),
+        dataclasses.make_dataclass("Model", ["predictor", "groups"])(Diary(), GroupEffects(np.zeros(0), 0)),
     )
     for count in range(1, 40):
         commit(database, [Post("maths", [answer("ada", str(count)), answer("ben", "1")][: 1 + count % 2])])

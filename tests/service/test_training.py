@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from knowtrace import KnowtraceError
@@ -53,7 +54,7 @@ def test_a_training_without_a_body_is_auto_and_serves_once_it_has_succeeded(serv
     assert version["validation"] == job["result"]["validation"]
     assert version["validation"]["auc"] > 0.65
     assert {trial["model"] for trial in version["trials"]} == set(KINDS) - {"auto"}
-    assert course.model(1) == version
+    assert course.model(1).items() > version.items()
 
 
 @pytest.mark.parametrize(
@@ -138,12 +139,63 @@ def test_if_better_keeps_the_active_version_against_a_worse_one(course):
     course.post_responses(rows[:5000])
     course.train("irt")
     course.post_responses(rows[5000:])
-    worse = course.train("biased_mf", {"k": 20, "l2": 0.01}, activate="if_better")
+    worse = course.train("biased_mf", {"k": 20, "l2": 0.01, "epochs": 10}, activate="if_better")
     assert (worse["activated"], worse["reason"].startswith("No better than version 1"), active(course)) == (
         False,
         True,
         1,
     )
+
+
+def test_a_new_pass_score_leads_to_a_model_that_knows_it(deployment):
+    course = deployment.serve(auto_train="true").new_course()
+    course.update(retrain_interval_s=0, auto_train=False)
+    course.post_responses({**row, "correct": None, "score": 0.8 * row["correct"]} for row in responses_of(SMALL))
+    course.train("irt")
+    assert chance(course, *PAIR) < 0.05
+    course.update(pass_score=0.7, auto_train=True)
+    assert course.wait(until(lambda: course.jobs()[:-1])[0])["result"]["activated"]
+    assert chance(course, *PAIR) > 0.1
+
+
+def test_the_report_gives_thresholds_for_a_wanted_sensitivity_or_specificity(server, course, path):
+    fill(course).train("forest", {"trees": 10})
+    report = course.model(1)["report"]
+    assert report["features"][0]["information_gain"] > 0
+    for wanted, other in (("sensitivity", "specificity"), ("specificity", "sensitivity")):
+        for share in (0, 0.9, 1):
+            decision = course.threshold(1, **{wanted: share})
+            assert decision[wanted] >= share
+            assert decision[other] == max(point[other] for point in report["roc"] if point[wanted] >= share)
+    for query in ("", "?sensitivity=0.9&specificity=0.9", "?sensitivity=90", "?sensitivity=nan"):
+        assert server.http.get(f"{path}/models/1/threshold{query}").status_code == 422
+    with pytest.raises(KnowtraceError, match="Train bias or irt"):
+        list(course.question_parameters(1))
+
+
+def test_irts_parameters_are_listed_with_standard_errors(course):
+    course.put_questions([{"question_id": "unanswered"}])
+    fill(course).train("irt", {"kind": "2pl"})
+    course.post_response("ada", "later", correct=True)
+    listed = {each["question_id"]: each["parameters"] for each in course.question_parameters(1)}
+    assert list(listed) == [f"question-{number}" for number in range(30)]
+    assert np.corrcoef([each["difficulty"] for each in listed.values()], SMALL.difficulty)[0, 1] > 0.8
+    assert all(0 < each["difficulty_se"] < 2 for each in listed.values())
+
+
+def test_an_evaluation_compares_models_and_stores_none(course):
+    compared = fill(course).evaluate(["bias", {"model": "knn", "params": {"by": "question"}}])
+    assert [(each["model"], sorted(each["params"])) for each in compared] == [("bias", []), ("knn", ["by", "k"])]
+    assert (course.models(), course.jobs()[0]["kind"]) == ([], "evaluation")
+    assert course.train("bias")["validation"] == compared[0]["validation"]
+    with pytest.raises(KnowtraceError, match="no model 'magic'"):
+        course.evaluate(["bias", "magic"])
+
+
+def test_a_training_that_cannot_fit_in_memory_fails_at_once(deployment):
+    course = fill(deployment.serve(trainer_memory_mb=100).new_course())
+    with pytest.raises(KnowtraceError, match=r"forest would need about \d+ MB for 1,500 responses, and has 100 MB"):
+        course.train("forest")
 
 
 def test_pruning_spares_the_newest_the_pinned_the_active_and_the_one_before_it(course):
@@ -215,7 +267,7 @@ def test_waiting_requests_that_are_equal_become_one_job_and_the_queue_is_bounded
     assert course.start_training("irt")["id"] == course.start_training("irt")["id"]
     for seed in range(1, 20):
         course.start_training("irt", seed=seed)
-    with pytest.raises(KnowtraceError, match="20 trainings are waiting") as refusal:
+    with pytest.raises(KnowtraceError, match="20 jobs are waiting") as refusal:
         course.start_training("bias")
     assert refusal.value.status == 429
 

@@ -44,6 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
         # Routes are matched in this order, so the busiest come first.
         routes=[*tutoring.router.routes, *training.router.routes, *admin.router.routes],
         lifespan=lifespan,
+        redirect_slashes=False,  # most clients drop the body, or the whole request, at a redirect
         docs_url=None,
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,

@@ -45,7 +45,9 @@ def _fault(error: Mapping[str, Any]) -> Fault:
         "Input should", "it must"
     )
     if error["type"] == "too_long":
-        message = f"it can hold at most {error['ctx']['max_length']:,} items; split it"
+        message = f"it can hold at most {error['ctx']['max_length']:,} items"
+    if error["type"] == "too_short":
+        message = "it cannot be empty"
     fault = Fault(field=field or parameter, message=message)
     if error["type"] != "missing" and not isinstance(error["input"], dict | list):
         fault["value"] = "null" if error["input"] is None else shown(error["input"])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Any, Literal, NotRequired
+from urllib.parse import parse_qsl
 
 import orjson
 from fastapi import APIRouter, Request, Response
@@ -108,7 +109,11 @@ def _bearer(call: Call) -> str:
 
 def _query(call: Call, known: list[str]) -> dict[str, str]:
     query: dict[str, str] = {}
-    for name, value in call.query_params.multi_items():
+    try:
+        items = parse_qsl(call.scope["query_string"].decode(), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError:
+        raise UnreadableError("The query is not percent-encoded UTF-8. Write é as %C3%A9.") from None
+    for name, value in items:
         if name not in known:
             takes = ", ".join(known) or "none"
             raise InvalidError(f"{shown(name)} is not a query parameter here. This route takes {takes}.")

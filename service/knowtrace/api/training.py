@@ -5,10 +5,19 @@ from typing import Annotated
 from fastapi import Body, Query, Response
 
 from knowtrace.api.routing import COURSE, Call, make_router, needs, reply
-from knowtrace.fields import CourseName, Serial
-from knowtrace.inputs import TrainingIn
-from knowtrace.replies import Job, JobList, ModelKindList, Version, VersionList
-from knowtrace.training import queue, versions
+from knowtrace.fields import Count, CourseName, PageSize, Serial
+from knowtrace.inputs import EvaluationIn, TrainingIn
+from knowtrace.replies import (
+    Decision,
+    Job,
+    JobList,
+    ModelKindList,
+    QuestionParametersPage,
+    Version,
+    VersionList,
+    VersionWithReport,
+)
+from knowtrace.training import inspection, queue, versions
 
 router = make_router("Training")
 
@@ -22,12 +31,21 @@ def list_model_kinds(call: Call) -> ModelKindList:
 @router.post(f"{COURSE}/trainings", status_code=202, response_model=Job, openapi_extra=needs("admin"))
 def start_training(call: Call, course: CourseName, body: Annotated[TrainingIn | None, Body()] = None) -> Response:
     """Queue a training. Follow the job until it has succeeded, failed or been cancelled."""
-    job = queue.request_training(call.database, course, body or {})
+    return _accepted(course, queue.request_training(call.database, course, body or {}))
+
+
+@router.post(f"{COURSE}/evaluations", status_code=202, response_model=Job, openapi_extra=needs("admin"))
+def start_evaluation(call: Call, course: CourseName, body: Annotated[EvaluationIn, Body()]) -> Response:
+    """Queue a comparison of models on the same held-out responses. It stores no version."""
+    return _accepted(course, queue.request_evaluation(call.database, course, body))
+
+
+def _accepted(course: str, job: Job) -> Response:
     return reply(job, 202, {"Location": f"{COURSE.format(course=course)}/jobs/{job['id']}"})
 
 
 @router.get(f"{COURSE}/jobs", openapi_extra=needs("read"))
-def list_jobs(call: Call, course: CourseName, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> JobList:
+def list_jobs(call: Call, course: CourseName, limit: PageSize = 50) -> JobList:
     """The course's jobs, newest first."""
     return {"jobs": queue.list_jobs(call.database, course, limit)}
 
@@ -51,9 +69,33 @@ def list_models(call: Call, course: CourseName) -> VersionList:
 
 
 @router.get(f"{COURSE}/models/{{version}}", openapi_extra=needs("read"))
-def get_model(call: Call, course: CourseName, version: Serial) -> Version:
-    """One version."""
+def get_model(call: Call, course: CourseName, version: Serial) -> VersionWithReport:
+    """One version, with its full report."""
     return versions.get_version(call.database, course, version)
+
+
+@router.get(f"{COURSE}/models/{{version}}/threshold", openapi_extra=needs("read"))
+def get_threshold(
+    call: Call,
+    course: CourseName,
+    version: Serial,
+    sensitivity: Annotated[
+        float | None, Query(ge=0, le=1, description="The share of correct answers to foretell.")
+    ] = None,
+    specificity: Annotated[
+        float | None, Query(ge=0, le=1, description="The share of wrong answers to foretell.")
+    ] = None,
+) -> Decision:
+    """The threshold that reaches a wanted sensitivity, or specificity, on the held-out responses at the least cost."""
+    return inspection.threshold_for(call.database, course, version, sensitivity, specificity)
+
+
+@router.get(f"{COURSE}/models/{{version}}/questions", openapi_extra=needs("read"))
+def list_question_parameters(
+    call: Call, course: CourseName, version: Serial, cursor: Count = 0, limit: PageSize = 100
+) -> QuestionParametersPage:
+    """What the version has fitted for each question. `irt` gives standard errors too."""
+    return inspection.question_parameters(call.database, course, version, cursor, limit)
 
 
 @router.post(f"{COURSE}/models/{{version}}/activate", openapi_extra=needs("admin"))

@@ -7,10 +7,10 @@ from fastapi import Body, Query
 
 from knowtrace import replies
 from knowtrace.api.routing import COURSE, Call, make_router, needs
-from knowtrace.fields import Count, CourseName, Id, Moment, Serial
-from knowtrace.ingest import questions
+from knowtrace.fields import Count, CourseName, Id, Moment, PageSize, Serial
+from knowtrace.ingest import questions, students
 from knowtrace.ingest.ledger import Post
-from knowtrace.inputs import Pair, PairsIn, QuestionsIn, ResponseBatch, ResponsesIn
+from knowtrace.inputs import Pair, PairsIn, QuestionsIn, ResponseBatch, ResponsesIn, StudentsIn
 from knowtrace.predict.predictions import Request
 
 router = make_router("Tutoring")
@@ -77,7 +77,19 @@ def list_questions(
     course: CourseName,
     question_id: Id | None = None,
     cursor: Count = 0,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    limit: PageSize = 100,
 ) -> replies.QuestionPage:
     """The catalogue, a page at a time, or just the question with the given id."""
     return questions.list_questions(call.database, course, question_id, cursor, limit)
+
+
+@router.put(f"{COURSE}/students", openapi_extra=needs("write"))
+def put_students(call: Call, course: CourseName, body: Annotated[StudentsIn, Body()]) -> replies.CatalogueReceipt:
+    """Set the groups of up to 10,000 students. A newcomer's predictions start from how their groups have done."""
+    return students.put_students(call.database, course, body["students"])
+
+
+@router.get(f"{COURSE}/students", openapi_extra=needs("read"))
+def get_student(call: Call, course: CourseName, student_id: Annotated[Id, Query(examples=["ada"])]) -> replies.Student:
+    """A student's groups."""
+    return students.get_student(call.database, course, student_id)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from knowtrace.cli import courses, keys, models, processes, training
+from knowtrace.cli import courses, evaluate, keys, models, processes, training
 from knowtrace.cli.output import Target, printable
 from knowtrace.errors import KnowtraceError
 
@@ -14,6 +14,7 @@ app.command()(processes.serve)
 app.command()(processes.worker)
 app.command()(processes.demo)
 app.command()(training.train)
+app.command()(evaluate.evaluate)
 app.command()(courses.predict)
 app.add_typer(courses.app, name="courses")
 app.add_typer(models.app, name="models")

@@ -1,20 +1,26 @@
 """The commands for model versions."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, TypeAlias
 
 import typer
 
-from knowtrace.cli.output import AsJson, CourseName, connect, figure, minute, print_json, print_table, settings_text
-from knowtrace.replies import Scores
+from knowtrace.cli.output import (
+    SCORES,
+    AsJson,
+    CourseName,
+    connect,
+    figure,
+    minute,
+    print_json,
+    print_table,
+    score_cells,
+    settings_text,
+)
 
 app = typer.Typer(no_args_is_help=True, help="List model versions, activate one, or roll back.")
 
 VersionNumber: TypeAlias = Annotated[int, typer.Argument(metavar="VERSION", help="From `knowtrace models list`.")]
-_SCORES = ["log loss", "auc", "accuracy"]
-
-
-def _figures(scores: Scores | None) -> list[str | None]:
-    return [figure(scores["log_loss"]), figure(scores["auc"]), figure(scores["accuracy"])] if scores else [None] * 3
 
 
 @app.command("list")
@@ -27,36 +33,72 @@ def list_versions(context: typer.Context, course: CourseName, as_json: AsJson = 
         (
             each["version"],
             each["name"],
-            settings_text(each["params"]),
             f"{each['responses']:,}",
-            *_figures(each["validation"]),
+            *score_cells(each["validation"])[:3],
             minute(each["created_at"]),
             ", ".join(["active"] * each["active"] + ["pinned"] * each["pinned"]),
+            settings_text(each["params"]),
         )
         for each in versions
     ]
-    columns = ["version", "model", "params", "responses", *_SCORES, "trained", "status"]
+    columns = ["version", "model", "responses", *SCORES[:3], "trained", "status", "params"]
     return print_table(columns, rows, f"Nothing has been trained yet. Run: knowtrace train {course}")
 
 
 @app.command()
 def show(context: typer.Context, course: CourseName, version: VersionNumber, as_json: AsJson = False) -> None:
-    """Show what a version's training tried, and how each scored."""
+    """Show a version's report. The curves are in --json."""
     found = connect(context).course(course).model(version)
     if as_json:
         return print_json(found)
-    rows = [
-        (
-            trial["model"],
-            settings_text(trial["params"]),
-            *_figures(trial["validation"]),
-            "yes" if (trial["model"], trial["params"]) == (found["name"], found["params"]) else "",
-        )
-        for trial in found["trials"]
-    ]
-    baseline = [("bias-only estimates", None, *_figures(found["baseline"]), "")] if rows else []
-    return print_table(
-        ["tried", "params", *_SCORES, "chosen"], baseline + rows, "The course was too small to validate on."
+    print(f"Version {version}: {found['name']} {settings_text(found['params']) or ''}\n")
+    if not (report := found["report"]):
+        return print("The course was too small to validate on.")
+    scores = [("all", found["validation"]), ("all, by the bias model", found["baseline"])]
+    for band in report["by_history"]:
+        least, most = band["from_responses"], band["to_responses"]
+        span = f"{least} or more" if most is None else f"{least} to {most}" if most else "no"
+        scores.append((f"after {span} earlier ones", band["validation"]))
+    rows = [(name, each and f"{each['responses']:,}", *score_cells(each)) for name, each in scores]
+    print_table(["held-out responses", "count", *SCORES], rows)
+    print()
+    _print_records([each for each in (report["confusion"], report["best_threshold"]) if each])
+    print()
+    trials = [(t["model"], *score_cells(t["validation"])[:3], settings_text(t["params"])) for t in found["trials"]]
+    print_table(["tried", *SCORES[:3], "params"], trials)
+    if features := report.get("features"):
+        print()
+        _print_records(features)
+    return None
+
+
+def _print_records(records: Sequence[Mapping[str, object]]) -> None:
+    rows = [[figure(value) if isinstance(value, float) else value for value in each.values()] for each in records]
+    print_table([name.replace("_", " ") for name in records[0]], rows)
+
+
+@app.command()
+def threshold(
+    context: typer.Context,
+    course: CourseName,
+    version: VersionNumber,
+    sensitivity: Annotated[float | None, typer.Option(help="The share of correct answers to foretell.")] = None,
+    specificity: Annotated[float | None, typer.Option(help="The share of wrong answers to foretell.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the threshold for a wanted sensitivity or specificity."""
+    decision = connect(context).course(course).threshold(version, sensitivity=sensitivity, specificity=specificity)
+    return print_json(decision) if as_json else _print_records([decision])
+
+
+@app.command()
+def questions(context: typer.Context, course: CourseName, version: VersionNumber, as_json: AsJson = False) -> None:
+    """List what a version has fitted for each question."""
+    found = list(connect(context).course(course).question_parameters(version))
+    if as_json:
+        return print_json(found)
+    return _print_records(
+        [{"question": q["question_id"], "responses": q["responses"], **q["parameters"]} for q in found]
     )
 
 

@@ -1,14 +1,17 @@
 """What the commands share: the server that they talk to, and how they print."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, cast
 
 import typer
+
+from knowtrace.replies import Scores
 
 if TYPE_CHECKING:
     from knowtrace.client import Client
 
+SCORES = ("log loss", "auc", "accuracy", "rmse", "calibration error")
 CourseName: TypeAlias = Annotated[str, typer.Argument(metavar="COURSE", help="The course's name.")]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the server's reply as JSON.")]
 
@@ -56,5 +59,29 @@ def minute(time: str | None) -> str | None:
     return time and f"{time[:10]} {time[11:16]}Z"
 
 
-def settings_text(params: dict[str, object]) -> str | None:
-    return " ".join(f"{name}={value}" for name, value in params.items()) or None
+def score_cells(scores: Scores | None) -> list[str | None]:
+    """Under the headings SCORES."""
+    values = cast(dict[str, float | None], scores or {})
+    return [figure(values.get(name.replace(" ", "_"))) for name in SCORES]
+
+
+def settings_text(params: Mapping[str, Any]) -> str | None:
+    """Members are shown by name; --json has their parameters."""
+    named = {
+        name: "+".join(m["model"] for m in value) if name == "members" else value for name, value in params.items()
+    }
+    texts = {
+        name: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        for name, value in named.items()
+    }
+    return " ".join(f"{name}={text}" for name, text in texts.items()) or None
+
+
+def parameter(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"{text!r} is not NAME=VALUE, as in k=8.")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value

@@ -19,6 +19,10 @@ class Post(NamedTuple):
     now: float | None = None
     """The time of a single response that brings none. A batch has None."""
 
+    @property
+    def regrades(self) -> bool:
+        return self.on_conflict in ("replace", "force")
+
 
 class Ledger:
     """The changes that some posts make to one course."""
@@ -42,10 +46,10 @@ class Ledger:
             known = (by_id.get(response_id) or self._by_id.get(response_id)) if response_id else None
             if known is None:
                 row = _row(response, stamp + 1, post.now, digest)
-            elif digest in (known.first_digest, known.digest) or post.on_conflict == "keep":
+            elif _is_duplicate(known, digest, post.on_conflict):
                 duplicates += 1
                 continue
-            elif post.on_conflict == "replace" and known[1:3] == (response["student_id"], response["question_id"]):
+            elif post.regrades and known[1:3] == (response["student_id"], response["question_id"]):
                 row = _regraded(known, _row(response, known.stamp, None, digest))
                 updated += 1
             else:
@@ -61,9 +65,14 @@ class Ledger:
             self.rows[row.stamp] = row
             self.skills.setdefault(row.question_id, []).extend(response.get("skills") or ())
         receipt = Receipt(accepted=len(taken) - updated, duplicates=duplicates)
-        if post.on_conflict == "replace":
+        if post.regrades:
             receipt["updated"] = updated
         return receipt
+
+
+def _is_duplicate(known: ResponseRow, digest: int | None, on_conflict: OnConflict) -> bool:
+    """A late retry of the first content must not undo a regrade. Only `force` takes it as meant."""
+    return digest == known.digest or on_conflict == "keep" or (digest == known.first_digest and on_conflict != "force")
 
 
 def _row(response: ResponseIn, stamp: int, now: float | None, digest: int | None) -> ResponseRow:
@@ -107,7 +116,7 @@ def _conflict(post: Post, index: int, *, in_post: bool) -> ConflictError:
     field = "response_id" if post.now else f"responses[{index}].response_id"
     value = shown(post.responses[index].get("response_id"))
     other = "an earlier response of this batch" if in_post else "a stored response"
-    if post.on_conflict == "replace":
+    if post.regrades:
         message = f"{other} has this id and another student or question; a regrade cannot change those"
     else:
         message = f"{other} has this id and other content; use a new id, or ?on_conflict=keep or replace"

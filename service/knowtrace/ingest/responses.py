@@ -9,7 +9,7 @@ from knowtrace.ingest.ledger import Ledger, Post
 from knowtrace.ingest.questions import note_questions
 from knowtrace.inputs import MOST_PER_REQUEST
 from knowtrace.replies import Receipt
-from knowtrace.store import Connection, Database, catalogue, courses, responses
+from knowtrace.store import Connection, Database, catalogue, courses, responses, students
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.responses import ResponseRow
 
@@ -48,7 +48,7 @@ def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> 
             results[place] = error
     if ledger.rows:
         _write(connection, course, ledger, [row for row in stored.values() if row.stamp in ledger.rows])
-    elif created and all(isinstance(result, ConflictError) for result in results.values()):
+    elif created:
         courses.discard_new(connection, course)
     return results
 
@@ -56,10 +56,10 @@ def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> 
 def _write(connection: Connection, course: CourseRow, ledger: Ledger, replaced: list[ResponseRow]) -> None:
     rows = ledger.rows.values()
     course, numbers, _ = note_questions(connection, course, ledger.skills)
-    students, newcomers = responses.enrol(connection, course.id, (row.student_id for row in rows))
-    responses.put(connection, course.id, rows, students, numbers, replace=bool(replaced))
-    regraded = {row.student_id: students[row.student_id] for row in replaced}
-    responses.mark_rewritten(connection, course.id, regraded, ledger.stamp)
+    keys, newcomers = students.enrol(connection, course.id, (row.student_id for row in rows))
+    responses.put(connection, course.id, rows, keys, numbers, replace=bool(replaced))
+    regraded = {row.student_id: keys[row.student_id] for row in replaced}
+    students.mark_rewritten(connection, course.id, regraded, ledger.stamp)
 
     right: Counter[int] = Counter()
     total: Counter[int] = Counter()

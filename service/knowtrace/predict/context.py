@@ -2,21 +2,22 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from knowtrace.errors import UnavailableError
 from knowtrace.predict.cache import Cache
 from knowtrace.replies import ModelName
-from knowtrace.store import Connection, catalogue, courses, histories, versions
+from knowtrace.store import Connection, catalogue, courses, histories, students, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace_models import Catalogue, ModelError, TrainedModel
 from knowtrace_models.arrays import Floats, Ints
+from knowtrace_models.catalogue import Tags
 from knowtrace_models.log import UNKNOWN, Log
 
 _QUICK_ROWS = 2000
-_BYTES_PER_QUESTION = 250
+_BYTES_PER_QUESTION = 350
 
 
 class NotQuickError(Exception):
@@ -30,6 +31,8 @@ class _Questions:
     """Shared with later snapshots, which only add to it."""
     catalogue: Catalogue
     size: int
+    counts: dict[int, dict[int, tuple[int, int]]] = field(default_factory=dict)
+    """Under the one stamp of the course for which they hold."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Context:
     model: TrainedModel | None
     catalogue: Catalogue
     numbers: dict[str, int]
+    counts: dict[int, tuple[int, int]]
+    """Those that have been read since the course's last write."""
     quick: bool
 
     @property
@@ -55,9 +60,19 @@ class Context:
     def question_counts(self, questions: Ints) -> Floats:
         """A row of correct responses and all responses for each question."""
         asked: list[int] = questions.tolist()
-        known = set(asked) - {UNKNOWN}
-        counts = catalogue.counts(self.connection, self.course.id, known) if known else {}
-        return np.array([counts.get(question, (0, 0)) for question in asked], np.float64)
+        if unread := set(asked) - self.counts.keys():
+            found = catalogue.counts(self.connection, self.course.id, unread)
+            self.counts.update({question: found.get(question, (0, 0)) for question in unread})
+        return np.array([self.counts[question] for question in asked], np.float64)
+
+    def group_priors(self, student_ids: Sequence[str]) -> list[float] | None:
+        """None where the model knows no groups."""
+        if not self.model or not len(self.model.groups.effects):
+            return None
+        groups = students.groups_of(self.connection, self.course.id, student_ids)
+        tags = Tags.of([groups.get(student_id, ()) for student_id in student_ids])
+        priors: list[float] = self.model.groups.prior(tags, np.arange(len(student_ids))).tolist()
+        return priors
 
     def histories(self, seen: dict[str, int]) -> Log:
         log = histories.of_students(self.connection, self.course, seen, _QUICK_ROWS if self.quick else None)
@@ -87,7 +102,10 @@ class Contexts:
             with self._loading:
                 model = self._load(connection, course, version) if version else None
                 questions = self._current_questions(connection, course, None)
-        return Context(connection, course, version, model, questions.catalogue, questions.numbers, quick)
+        if (counts := questions.counts.get(course.stamp)) is None:
+            questions.counts.clear()
+            counts = questions.counts[course.stamp] = {UNKNOWN: (0, 0)}
+        return Context(connection, course, version, model, questions.catalogue, questions.numbers, counts, quick)
 
     def _load(self, connection: Connection, course: CourseRow, version: int) -> TrainedModel:
         if model := self._models.get((course.id, version)):

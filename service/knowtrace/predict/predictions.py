@@ -101,7 +101,7 @@ class Predictions:
         students = self._students.current(context, distinct)
         who, at = np.array([places[student_id] for student_id in student_ids]), np.array(times, np.float64)
         asks = make_asks(who, context.question_numbers(question_ids), np.where(np.isnan(at), time.time(), at))
-        _, right, total, latest, _, _ = zip(*students, strict=True)
+        _, right, total, latest, _, _, group_prior = zip(*students, strict=True)
 
         logits = np.zeros(len(asks))
         if model:
@@ -119,7 +119,9 @@ class Predictions:
             student[past] -= later
             course[past] -= later
             question[past] -= later_on_question
-        if len(counted := np.flatnonzero(needs_counts(model, asks["question"], Counts(*student.T)))):
+        if len(counted := np.flatnonzero(needs_counts(model, asks["question"]))):
             question[counted] += context.question_counts(asks["question"][counted])
         counts = [Counts(*both.T) for both in (student, question, course)]
-        return forecast(model, context.catalogue, asks, logits, *counts)
+        return forecast(
+            model, context.catalogue, asks, logits, counts[0], counts[1], counts[2], np.array(group_prior)[who]
+        )

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from knowtrace.predict.context import Context
 from knowtrace.predict.students import STUDENTS_AT_ONCE
 from knowtrace_models.arrays import Floats, Ints
-from knowtrace_models.forecast import replay
 from knowtrace_models.log import Log, places_in_time
+from knowtrace_models.replay import replay
 
 
 class Rewound(NamedTuple):

@@ -26,6 +26,7 @@ class Student(NamedTuple):
     stamp: int
     """The course's stamp and epoch, as of which all this holds."""
     epoch: int
+    group_prior: float = 0.0
 
 
 _BLANK = Student(b"", 0, 0, -np.inf, 0, 0)
@@ -53,13 +54,14 @@ class Students:
         """Each student with every response up to the course's stamp. The ids are distinct."""
         course, version = context.course, context.version
         cached = self._cache.get_many([(course.id, version, student_id) for student_id in student_ids])
-        students = [student if student and student.epoch == course.epoch else _BLANK for student in cached]
+        students = [s if s and s.epoch == course.epoch and s.stamp <= course.stamp else _BLANK for s in cached]
         behind = [place for place, student in enumerate(students) if student.stamp < course.stamp]
         for start in range(0, len(behind), STUDENTS_AT_ONCE):
             places = behind[start : start + STUDENTS_AT_ONCE]
-            caught_up = _catch_up(
-                context, [student_ids[place] for place in places], [students[place] for place in places]
-            )
+            names = [student_ids[place] for place in places]
+            caught_up = _catch_up(context, names, [students[place] for place in places])
+            if priors := context.group_priors(names):
+                caught_up = [s._replace(group_prior=prior) for s, prior in zip(caught_up, priors, strict=True)]
             for place, student in zip(places, caught_up, strict=True):
                 students[place] = student
                 size = _BYTES_PER_ENTRY + len(student_ids[place]) + len(student.state)

@@ -45,8 +45,12 @@ WANTED = _Entries(sa.bindparam("wanted")).table_valued("key", "value")
 COURSE = sa.bindparam("course", type_=sa.Integer)
 
 
+def as_json(value: object) -> str:
+    return orjson.dumps(value).decode()
+
+
 def wanted(keys: Mapping[str, int] | Iterable[str]) -> str:
-    return orjson.dumps(keys if isinstance(keys, dict) else dict.fromkeys(keys, 0)).decode()
+    return as_json(keys if isinstance(keys, dict) else dict.fromkeys(keys, 0))
 
 
 def put_rows(
@@ -70,7 +74,7 @@ def put_rows(
             values = tuple(itertools.chain.from_iterable(some))
             connection.exec_driver_sql(f"{head} VALUES {','.join([places] * len(some))} {tail}", values)
     elif rows:
-        connection.exec_driver_sql(f"{head} {selection} {tail}", (orjson.dumps(rows).decode(),))
+        connection.exec_driver_sql(f"{head} {selection} {tail}", (as_json(rows),))
 
 
 @cache

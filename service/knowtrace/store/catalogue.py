@@ -1,13 +1,12 @@
 """Questions, with their skills, paths and running counts."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import orjson
 import sqlalchemy as sa
 
-from knowtrace.store.bulk import COURSE, WANTED, put_rows, wanted
+from knowtrace.store import numbering
+from knowtrace.store.bulk import COURSE, as_json, put_rows
 from knowtrace.store.schema import path_nodes, question_counts, questions, skills
 from knowtrace_models import Catalogue
 
@@ -25,24 +24,10 @@ _QUESTIONS = sa.select(*questions.c[QuestionRow._fields]).where(questions.c.cour
 _CHANGED = _QUESTIONS.where(questions.c.catalogue_stamp > sa.bindparam("since"))
 
 
-@cache
-def _look_up(table: sa.Table, by: str, columns: tuple[str, ...]) -> sa.Select[*tuple[object, ...]]:
-    """A row for each wanted key, of nulls where the course has no such row."""
-    key = WANTED.c.key if by == "name" else sa.cast(WANTED.c.key, sa.Integer)
-    joined = WANTED.outerjoin(table, sa.and_(table.c.course_id == COURSE, table.c[by] == key))
-    return sa.select(*table.c[columns]).select_from(joined)
-
-
-def _found(
-    connection: sa.Connection, table: sa.Table, course: int, by: str, keys: Iterable[object], columns: tuple[str, ...]
-) -> list[Any]:
-    rows = connection.execute(_look_up(table, by, columns), {"course": course, "wanted": wanted(map(str, keys))})
-    return [row for row in rows.all() if row[0] is not None]
-
-
 def find_questions(connection: sa.Connection, course: int, names: Iterable[str]) -> dict[str, QuestionRow]:
     return {
-        row[1]: QuestionRow(*row) for row in _found(connection, questions, course, "name", names, QuestionRow._fields)
+        row[1]: QuestionRow(*row)
+        for row in numbering.found(connection, questions, course, "name", names, QuestionRow._fields)
     }
 
 
@@ -66,30 +51,14 @@ def page_of_questions(connection: sa.Connection, course: int, first: int, limit:
 def put_questions(connection: sa.Connection, course: int, rows: Iterable[QuestionRow], stamp: int) -> None:
     changing = ("skills", "skills_stated", "path", "retired", "catalogue_stamp")
     values = [
-        (course, row.number, row.name, _json(row.skills), row.skills_stated, _json(row.path), row.retired, stamp)
+        (course, row.number, row.name, as_json(row.skills), row.skills_stated, as_json(row.path), row.retired, stamp)
         for row in rows
     ]
     put_rows(connection, questions, ("course_id", "number", "name", *changing), values, replace=changing)
 
 
-def _json(numbers: list[int]) -> str:
-    return orjson.dumps(numbers).decode()
-
-
-def _number(connection: sa.Connection, table: sa.Table, course: int, names: Collection[str]) -> dict[str, int]:
-    """The number of each name. New names get the next ones."""
-    if not names:
-        return {}
-    numbers = {row[0]: row[1] for row in _found(connection, table, course, "name", names, ("name", "number"))}
-    if new := [name for name in dict.fromkeys(names) if name not in numbers]:
-        last = connection.scalar(sa.select(sa.func.max(table.c.number)).where(table.c.course_id == course))
-        numbers |= {name: number for number, name in enumerate(new, 0 if last is None else last + 1)}
-        put_rows(connection, table, ("course_id", "number", "name"), [(course, numbers[name], name) for name in new])
-    return numbers
-
-
 def number_skills(connection: sa.Connection, course: int, names: Collection[str]) -> dict[str, int]:
-    return _number(connection, skills, course, names)
+    return numbering.number(connection, skills, course, names)
 
 
 def number_paths(connection: sa.Connection, course: int, paths: Sequence[Sequence[str]]) -> list[list[int]]:
@@ -100,19 +69,21 @@ def number_paths(connection: sa.Connection, course: int, paths: Sequence[Sequenc
             for nodes, path in zip(numbered, paths, strict=True)
             if depth < len(path)
         ]
-        numbers = _number(connection, path_nodes, course, [name for _, name in level])
+        numbers = numbering.number(connection, path_nodes, course, [name for _, name in level])
         for nodes, name in level:
             nodes.append(numbers[name])
     return numbered
 
 
 def skill_names(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, str]:
-    return {row[0]: row[1] for row in _found(connection, skills, course, "number", numbers, ("number", "name"))}
+    return numbering.names(connection, skills, course, numbers)
 
 
 def path_segments(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, str]:
-    rows = _found(connection, path_nodes, course, "number", numbers, ("number", "name"))
-    return {number: name.partition("/")[2] for number, name in rows}
+    return {
+        number: name.partition("/")[2]
+        for number, name in numbering.names(connection, path_nodes, course, numbers).items()
+    }
 
 
 def add_skill_uses(connection: sa.Connection, course: int, changes: Mapping[int, int]) -> None:
@@ -124,7 +95,9 @@ def add_skill_uses(connection: sa.Connection, course: int, changes: Mapping[int,
 
 def counts(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, tuple[int, int]]:
     """The correct responses, and all responses, of those questions that have any."""
-    rows = _found(connection, question_counts, course, "number", numbers, ("number", "correct_responses", "responses"))
+    rows = numbering.found(
+        connection, question_counts, course, "number", numbers, ("number", "correct_responses", "responses")
+    )
     return {number: (right, total) for number, right, total in rows}
 
 

@@ -20,6 +20,8 @@ _SQLITE_SETUP = (
     "PRAGMA journal_size_limit = 67108864",
     "PRAGMA cache_size = -16384",
 )
+# Left alone, a connection to a machine that has vanished waits for a quarter of an hour.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10, "keepalives_interval": 2}
 # Every statement is written to follow an index from a list of keys. The planner's statistics say that a young course
 # has no rows, and left free it then scans the whole course for each key.
 _POSTGRES_SETUP = (
@@ -39,7 +41,8 @@ class Database:
         options: dict[str, Any] = (
             {"timeout": 10, "cached_statements": 512}
             if self.is_sqlite
-            else {"client_encoding": "utf8", "connect_timeout": address.query.get("connect_timeout", 5)}
+            else {name: address.query.get(name, value) for name, value in _POSTGRES_TIMEOUTS.items()}
+            | {"client_encoding": "utf8"}
         )
         self._engine = sa.create_engine(
             address,

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import sqlalchemy as sa
 
+from knowtrace.store import catalogue
 from knowtrace.store.bulk import COURSE, WANTED, wanted
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.responses import WANTED_STUDENTS
 from knowtrace.store.schema import responses, students
+from knowtrace.store.students import WANTED_STUDENTS, in_order_of_id
+from knowtrace_models.catalogue import Catalogue, Tags
 from knowtrace_models.log import RESPONSE, Log, in_order
 
 _ROWS_AT_ONCE = 100_000
@@ -53,8 +55,8 @@ def of_students(
     return in_order(np.array([(places[row[0]], *row[1:]) for row in rows if row[1]], RESPONSE))
 
 
-def of_course(connection: sa.Connection, course: CourseRow, progress: Callable[[float], None]) -> Log:
-    """Every response up to the course's stamp.
+def of_course(connection: sa.Connection, course: CourseRow, progress: Callable[[float], None]) -> tuple[Log, Catalogue]:
+    """Every response up to the course's stamp, and the catalogue.
 
     Students are numbered in the order of their ids, so that a model does not depend on who arrived first.
     """
@@ -66,8 +68,9 @@ def of_course(connection: sa.Connection, course: CourseRow, progress: Callable[[
         parts.append(np.array(list(map(tuple, connection.execute(_OF_COURSE, arguments).all())), RESPONSE))
     log = np.concatenate(parts)
     del parts
-    by_name = sa.select(students.c.id).where(students.c.course_id == course.id).order_by(students.c.name)
-    keys = np.array(connection.scalars(by_name).all(), np.int64)
+    enrolled = in_order_of_id(connection, course.id)
+    keys = np.array([key for key, _ in enrolled], np.int64)
     ranks = np.argsort(keys)
     log["student"] = ranks[np.searchsorted(keys[ranks], log["student"])]
-    return in_order(log)
+    groups = Catalogue(groups=Tags.of([numbers for _, numbers in enrolled]))
+    return in_order(log), catalogue.applied(catalogue.changed_questions(connection, course.id, since=0), groups)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from knowtrace.errors import NotFoundError
-from knowtrace.replies import JobState, TrainingResult
+from knowtrace.replies import JobKind, JobResult, JobState
 from knowtrace.store.bulk import Now
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import courses, jobs, versions
@@ -17,11 +17,12 @@ _KEPT = 1000
 class JobRow(NamedTuple):
     id: int
     course_id: int
+    kind: JobKind
     state: JobState
     request: dict[str, Any]
     automatic: bool
     progress: float
-    result: TrainingResult | None
+    result: JobResult | None
     error: str | None
     attempts: int
     deaths: int
@@ -53,14 +54,16 @@ _DUE = sa.select(courses.c.name).where(
 )
 
 
-def add(connection: sa.Connection, course: CourseRow, request: dict[str, Any], *, automatic: bool) -> JobRow:
+def add(
+    connection: sa.Connection, course: CourseRow, kind: JobKind, request: dict[str, Any], *, automatic: bool
+) -> JobRow:
     """Queue a job under the course's lock, and forget the course's oldest."""
     mine = jobs.c.course_id == course.id
     too_old = sa.select(jobs.c.id).where(mine).order_by(jobs.c.id.desc()).offset(_KEPT).limit(1)
     if last := connection.scalar(too_old):
         connection.execute(jobs.delete().where(mine, jobs.c.id <= last, jobs.c.state.not_in(_UNFINISHED)))
     insert = jobs.insert().values(
-        course_id=course.id, state="queued", request=request, automatic=automatic, created_at=Now()
+        course_id=course.id, kind=kind, state="queued", request=request, automatic=automatic, created_at=Now()
     )
     return JobRow(*connection.execute(insert.returning(*_COLUMNS)).one())
 
@@ -132,7 +135,7 @@ def hand_back(connection: sa.Connection, job: JobRow) -> bool:
     return _update_held(connection, job, state="queued", progress=0)
 
 
-def succeed(connection: sa.Connection, job: JobRow, result: TrainingResult) -> bool:
+def succeed(connection: sa.Connection, job: JobRow, result: JobResult) -> bool:
     return _update_held(connection, job, state="succeeded", progress=1, result=result, finished_at=Now())
 
 

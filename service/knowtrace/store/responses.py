@@ -1,4 +1,4 @@
-"""Writing responses, and the students who gave them."""
+"""Writing responses."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -25,8 +25,6 @@ class ResponseRow(NamedTuple):
 
 
 _CONTENT = ResponseRow._fields[3:]
-WANTED_STUDENTS = WANTED.outerjoin(students, sa.and_(students.c.course_id == COURSE, students.c.name == WANTED.c.key))
-_STUDENTS = sa.select(WANTED.c.key, students.c.id).select_from(WANTED_STUDENTS)
 _BY_ID = sa.select(responses.c.stamp, students.c.name, questions.c.name, *responses.c[_CONTENT]).select_from(
     WANTED.outerjoin(responses, sa.and_(responses.c.course_id == COURSE, responses.c.response_id == WANTED.c.key))
     .outerjoin(students, students.c.id == responses.c.student)
@@ -37,21 +35,6 @@ _BY_ID = sa.select(responses.c.stamp, students.c.name, questions.c.name, *respon
 def find_by_id(connection: sa.Connection, course: int, ids: Collection[str]) -> dict[str, ResponseRow]:
     rows = connection.execute(_BY_ID, {"course": course, "wanted": wanted(ids)}).all() if ids else []
     return {row.response_id: ResponseRow(*row) for row in rows if row[0] is not None}
-
-
-def enrol(connection: sa.Connection, course: int, names: Iterable[str]) -> tuple[dict[str, int], int]:
-    """Each student's key, and how many of them are new."""
-
-    def find(some: Iterable[str]) -> dict[str, int]:
-        return {
-            row[0]: row[1] for row in connection.execute(_STUDENTS, {"course": course, "wanted": wanted(some)}).all()
-        }
-
-    keys = find(names)
-    if new := [name for name, key in keys.items() if key is None]:
-        put_rows(connection, students, ("course_id", "name", "rewritten"), [(course, name, 0) for name in new])
-        keys |= find(new)
-    return keys, len(new)
 
 
 def put(
@@ -66,11 +49,6 @@ def put(
     values = [(course, row[0], student_keys[row[1]], question_numbers[row[2]], *row[3:]) for row in rows]
     columns = ("course_id", "stamp", "student", "question", *_CONTENT)
     put_rows(connection, responses, columns, values, replace=_CONTENT if replace else ())
-
-
-def mark_rewritten(connection: sa.Connection, course: int, student_keys: Mapping[str, int], stamp: int) -> None:
-    rows = [(key, course, name, stamp) for name, key in student_keys.items()]
-    put_rows(connection, students, ("id", "course_id", "name", "rewritten"), rows, replace=("rewritten",))
 
 
 def scores_between(connection: sa.Connection, course: int, low: float, high: float) -> dict[int, int]:

@@ -24,7 +24,8 @@ courses = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", _NAME, nullable=False, unique=True),
     sa.Column("description", sa.Text, nullable=False, default=""),
-    # Raised by each response that is stored or regraded. The row's lock makes stamps rise in the order of commits.
+    # Raised by each response that is stored or regraded, and by changes of groups.
+    # The row's lock makes stamps rise in the order of commits.
     sa.Column("stamp", sa.BigInteger, nullable=False, default=0),
     sa.Column("catalogue_stamp", sa.BigInteger, nullable=False, default=0),
     # Raised when stored responses take on another meaning, which voids every cached state.
@@ -54,6 +55,7 @@ students = sa.Table(
     sa.Column("name", _NAME, nullable=False),
     # The stamp of the last change to their history that was not an addition.
     sa.Column("rewritten", sa.BigInteger, nullable=False),
+    sa.Column("groups", sa.JSON, nullable=False, server_default="[]"),  # numbers
     sa.UniqueConstraint("course_id", "name"),
     sqlite_autoincrement=True,
 )
@@ -82,6 +84,7 @@ questions = _numbered(
     sa.Index(None, "course_id", "catalogue_stamp"),
 )
 skills = _numbered("skills", sa.Column("questions", sa.Integer, nullable=False, server_default="0"))
+student_groups = _numbered("student_groups")
 path_nodes = _numbered("path_nodes")  # named "NUMBER OF THE PARENT/SEGMENT", or "/SEGMENT" at the top
 
 question_counts = sa.Table(
@@ -131,7 +134,9 @@ versions = sa.Table(
     sa.Column("version", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("watermark", sa.BigInteger, nullable=False),  # the last stamp that it was trained on
-    sa.Column("report", sa.JSON, nullable=False),
+    sa.Column("holds_student_rows", sa.Boolean, nullable=False),
+    sa.Column("summary", sa.JSON, nullable=False),
+    sa.Column("report", sa.JSON(none_as_null=True)),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("activated_at", sa.Double),
     sa.Column("pinned_at", sa.Double),
@@ -151,6 +156,7 @@ jobs = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("course_id", sa.ForeignKey(courses.c.id), nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
     sa.Column("state", sa.Text, nullable=False, index=True),
     sa.Column("request", sa.JSON, nullable=False),
     sa.Column("automatic", sa.Boolean, nullable=False),

@@ -15,7 +15,8 @@ class VersionRow(NamedTuple):
     version: int
     name: str
     watermark: int
-    report: dict[str, Any]
+    holds_student_rows: bool
+    summary: dict[str, Any]
     created_at: float
     activated_at: float | None
     pinned_at: float | None
@@ -53,11 +54,13 @@ def arrays(connection: sa.Connection, course: CourseRow, version: int) -> bytes:
     return stored
 
 
-def add(
-    connection: sa.Connection, course: CourseRow, name: str, watermark: int, report: dict[str, Any], stored: bytes
-) -> int:
+def report(connection: sa.Connection, course: CourseRow, version: int) -> Any:
+    return connection.scalar(sa.select(versions.c.report).where(_is(versions, course, version)))
+
+
+def add(connection: sa.Connection, course: CourseRow, stored: bytes, **columns: Any) -> int:
     key = {"course_id": course.id, "version": course.last_version + 1}
-    connection.execute(versions.insert().values(**key, name=name, watermark=watermark, report=report, created_at=Now()))
+    connection.execute(versions.insert().values(**key, **columns, created_at=Now()))
     connection.execute(version_arrays.insert(), key | {"arrays": stored})
     courses.update(connection, course, last_version=key["version"])
     return key["version"]

@@ -1,18 +1,22 @@
-"""One training job: read the course, train, decide on activation, and publish in one transaction."""
+"""The jobs. A training reads the course, trains, decides on activation, and publishes in one transaction."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from knowtrace.errors import NotFoundError
-from knowtrace.replies import TrainingResult
-from knowtrace.store import Connection, Database, catalogue, courses, histories, jobs, versions
+from knowtrace.errors import ConflictError, NotFoundError
+from knowtrace.replies import EvaluationResult, TrainingResult, Trial
+from knowtrace.store import Connection, Database, courses, histories, jobs, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.jobs import JobRow
 from knowtrace.training.lease import LeaseLostError
-from knowtrace.training.versions import prune
-from knowtrace_models import Catalogue, ModelError, TrainedModel, recipe, train
+from knowtrace.training.versions import load_version, prune
+from knowtrace_models import Catalogue, recipe, train
+from knowtrace_models.costs import affordable_workers
 from knowtrace_models.log import Log
-from knowtrace_models.protocol import Progress, Recipe
-from knowtrace_models.training import LEAST_TO_COMPARE, contest, part_of
+from knowtrace_models.progress import Progress, part_of
+from knowtrace_models.protocol import Recipe, Shape
+from knowtrace_models.search import LEAST_TO_COMPARE
+from knowtrace_models.training import Scored, compare, contest
 
 
 class Decision(NamedTuple):
@@ -20,29 +24,55 @@ class Decision(NamedTuple):
     reason: str
 
 
-def run_training(database: Database, job: JobRow, course_name: str, progress: Progress) -> TrainingResult:
+def _read(
+    database: Database, course_name: str, recipes: Sequence[Recipe], most_bytes: float, progress: Progress
+) -> tuple[CourseRow, Log, Catalogue]:
+    """A job that cannot fit in memory fails here, before it has read anything large."""
+    with database.read() as connection:
+        course = courses.get(connection, course_name)
+        affordable_workers(recipes, Shape(course.responses, course.students, course.questions), most_bytes)
+        return course, *histories.of_course(connection, course, part_of(progress, 0, 0.1))
+
+
+def as_trial(scored: Scored) -> Trial:
+    return Trial(model=scored.recipe.kind.name, params=scored.recipe.as_json()["params"], validation=scored.scores)
+
+
+def run_evaluation(
+    database: Database, job: JobRow, course_name: str, progress: Progress, most_bytes: float
+) -> EvaluationResult:
+    recipes = [recipe(**each) for each in job.request["models"]]
+    _, log, questions = _read(database, course_name, recipes, most_bytes, progress)
+    compared = compare(recipes, log, questions, job.request["seed"], part_of(progress, 0.1, 1), most_bytes)
+    result = EvaluationResult(models=[as_trial(each) for each in compared])
+    with database.write() as connection:
+        if not jobs.succeed(connection, job, result):
+            raise LeaseLostError
+    return result
+
+
+def run_training(
+    database: Database, job: JobRow, course_name: str, progress: Progress, most_bytes: float
+) -> TrainingResult:
     asked, seed, policy = (
         recipe(job.request["model"], job.request["params"]),
         job.request["seed"],
         job.request["activate"],
     )
-    with database.read() as connection:
-        course = courses.get(connection, course_name)
-        log = histories.of_course(connection, course, part_of(progress, 0, 0.15))
-        questions = catalogue.applied(catalogue.changed_questions(connection, course.id, since=0), Catalogue())
-    training = train(asked, log, questions, seed, part_of(progress, 0.15, 0.9))
+    course, log, questions = _read(database, course_name, [asked], most_bytes, progress)
+    training = train(asked, log, questions, seed, part_of(progress, 0.1, 0.9), most_bytes)
 
     decision = Decision(policy == "always", f"The request said to activate {policy}.")
     if policy == "if_better":
         decision = _compare(database, course, training.model.recipe, log, questions, seed, part_of(progress, 0.9, 0.99))
-    report: dict[str, Any] = {
+    summary: dict[str, Any] = {
         "params": training.model.recipe.as_json()["params"],
         "recipe": asked.as_json(),
         "seed": seed,
         "responses": len(log),
         "validation": training.validation,
         "baseline": training.baseline,
-        "trials": [trial.recipe.as_json() | {"validation": trial.scores} for trial in training.trials],
+        "trials": [as_trial(trial) for trial in training.trials],
     }
     name, stored = training.model.recipe.kind.name, training.model.to_bytes()
 
@@ -50,7 +80,16 @@ def run_training(database: Database, job: JobRow, course_name: str, progress: Pr
         now = courses.get(connection, course_name, lock=True)
         if decision.activate:
             decision = _unless_overruled(connection, job, course, now) or decision
-        version = versions.add(connection, now, name, course.stamp, report, stored)
+        version = versions.add(
+            connection,
+            now,
+            stored,
+            name=name,
+            watermark=course.stamp,
+            holds_student_rows=training.model.holds_student_rows,
+            summary=summary,
+            report=training.report,
+        )
         if decision.activate:
             versions.activate(connection, now, version)
         if decision.activate or job.automatic:
@@ -77,8 +116,8 @@ def _compare(
     try:
         with database.read() as connection:
             watermark = versions.get(connection, course, active).watermark
-            holder = TrainedModel.from_bytes(versions.arrays(connection, course, active))
-    except (ModelError, NotFoundError):
+            holder = load_version(connection, course, active)
+    except (ConflictError, NotFoundError):
         return Decision(True, f"The active version {active} cannot be loaded.")
     responses, new, old = contest(chosen, holder, watermark, log, questions, seed, progress)
     if new is None or old is None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from knowtrace.errors import UnavailableError
 from knowtrace.store import Database, jobs
 from knowtrace.store.jobs import JobRow
-from knowtrace_models.protocol import Progress
+from knowtrace_models.progress import Progress
 
 _HEARTBEAT_S = 0.25
 

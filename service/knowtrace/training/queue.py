@@ -3,9 +3,9 @@
 from typing import Any
 
 from knowtrace.errors import ConflictError, InvalidError, TooManyError
-from knowtrace.inputs import TrainingIn
+from knowtrace.inputs import EvaluationIn, RecipeIn, TrainingIn
 from knowtrace.logs import log
-from knowtrace.replies import Job, ModelKind, rfc3339
+from knowtrace.replies import Job, JobKind, ModelKind, rfc3339
 from knowtrace.store import Database, courses, jobs, versions
 from knowtrace.store.jobs import JobRow
 from knowtrace_models import KINDS, ModelError, recipe
@@ -20,24 +20,34 @@ def model_kinds() -> list[ModelKind]:
     ]
 
 
-def request_training(database: Database, course_name: str, wish: TrainingIn) -> Job:
-    """Queue a training. The same request as the last one waiting gets that one's job."""
+def _checked(wish: RecipeIn) -> dict[str, Any]:
     model = wish.get("model")
     try:
-        checked = recipe("auto" if model is None else model, wish.get("params"))
+        return recipe("auto" if model is None else model, wish.get("params")).as_json()
     except ModelError as error:
         raise InvalidError(str(error)) from None
-    request = checked.as_json() | {"activate": wish.get("activate") or "always", "seed": wish.get("seed") or 0}
+
+
+def request_training(database: Database, course_name: str, wish: TrainingIn) -> Job:
+    request = _checked(wish) | {"activate": wish.get("activate") or "always", "seed": wish.get("seed") or 0}
+    return _request(database, course_name, "training", request)
+
+
+def request_evaluation(database: Database, course_name: str, wish: EvaluationIn) -> Job:
+    request = {"models": [_checked(each) for each in wish["models"]], "seed": wish.get("seed") or 0}
+    return _request(database, course_name, "evaluation", request)
+
+
+def _request(database: Database, course_name: str, kind: JobKind, request: dict[str, Any]) -> Job:
+    """The same request as the last one waiting gets that one's job."""
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
         waiting = jobs.newest_first(connection, course, _MOST_QUEUED, state="queued")
         if waiting and waiting[0].request == request:
             return _describe(waiting[0])
         if len(waiting) == _MOST_QUEUED:
-            raise TooManyError(
-                f"{_MOST_QUEUED} trainings are waiting. Cancel some, or check that a trainer is running."
-            )
-        return _describe(jobs.add(connection, course, request, automatic=False))
+            raise TooManyError(f"{_MOST_QUEUED} jobs are waiting. Cancel some, or check that a trainer is running.")
+        return _describe(jobs.add(connection, course, kind, request, automatic=False))
 
 
 def queue_due_trainings(database: Database) -> None:
@@ -51,9 +61,9 @@ def queue_due_trainings(database: Database) -> None:
                 continue
             request: dict[str, Any] = recipe().as_json() | {"seed": 0}
             if course.active_version:
-                report = versions.get(connection, course, course.active_version).report
-                request = report["recipe"] | {"seed": report["seed"]}
-            job = jobs.add(connection, course, request | {"activate": "if_better"}, automatic=True)
+                summary = versions.get(connection, course, course.active_version).summary
+                request = summary["recipe"] | {"seed": summary["seed"]}
+            job = jobs.add(connection, course, "training", request | {"activate": "if_better"}, automatic=True)
             jobs.restart_retraining_clock(connection, course, course.stamp)
         log("retraining queued", course=name, job=job.id)
 
@@ -82,6 +92,7 @@ def cancel_job(database: Database, course_name: str, job_id: int) -> Job:
 def _describe(job: JobRow) -> Job:
     return Job(
         id=job.id,
+        kind=job.kind,
         state=job.state,
         progress=round(job.progress, 3),
         result=job.result,

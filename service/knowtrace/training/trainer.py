@@ -4,17 +4,20 @@ import logging
 import threading
 import time
 
+from joblib import parallel_config
+
 from knowtrace.errors import UnavailableError
 from knowtrace.logs import log
 from knowtrace.settings import Settings
 from knowtrace.store import Database, jobs
 from knowtrace.store.jobs import JobRow
-from knowtrace.training.job import run_training
+from knowtrace.training.job import run_evaluation, run_training
 from knowtrace.training.lease import LeaseLostError, StoppingError, holding
 from knowtrace.training.queue import queue_due_trainings
 from knowtrace_models import ModelError
 
 MOST_DEATHS = 3
+_RUNNERS = {"training": run_training, "evaluation": run_evaluation}
 _POLL_S = 0.1
 _SCHEDULE_S = 1.0
 _OUTAGE_S = 1.0
@@ -55,13 +58,16 @@ class Trainer:
                 job, course, f"Its trainer died {job.deaths} times. Look in the trainer's log, and check its memory."
             )
             return
-        log("training started", course=course, job=job.id, model=job.request["model"], attempt=job.attempts)
-        started = time.monotonic()
+        log(f"{job.kind} started", course=course, job=job.id, attempt=job.attempts)
+        started, threads = time.monotonic(), self._settings.trainer_threads
         try:
-            with holding(self._database, job, self._settings.lease_s, self.stopping) as progress:
-                result = run_training(self._database, job, course, progress)
+            with (
+                holding(self._database, job, self._settings.lease_s, self.stopping) as progress,
+                parallel_config(n_jobs=threads),
+            ):
+                _RUNNERS[job.kind](self._database, job, course, progress, self._settings.trainer_memory_mb * 2**20)
         except LeaseLostError:
-            log("training abandoned", course=course, job=job.id)
+            log(f"{job.kind} abandoned", course=course, job=job.id)
         except StoppingError:
             with self._database.write() as connection:
                 jobs.hand_back(connection, job)
@@ -76,17 +82,9 @@ class Trainer:
                 job, course, f"Training failed with {type(error).__name__}; the trainer's log says where.", error
             )
         else:
-            seconds = round(time.monotonic() - started, 2)
-            log(
-                "training succeeded",
-                course=course,
-                job=job.id,
-                version=result["version"],
-                activated=result["activated"],
-                seconds=seconds,
-            )
+            log(f"{job.kind} succeeded", course=course, job=job.id, seconds=round(time.monotonic() - started, 2))
 
     def _fail(self, job: JobRow, course: str, message: str, error: Exception | None = None) -> None:
-        log("training failed", logging.ERROR, error, course=course, job=job.id, reason=message)
+        log(f"{job.kind} failed", logging.ERROR, error, course=course, job=job.id, reason=message)
         with self._database.write() as connection:
             jobs.fail(connection, job, message)

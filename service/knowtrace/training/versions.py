@@ -1,7 +1,7 @@
 """Model versions: listing, activating, pinning and pruning them."""
 
 from knowtrace.errors import ConflictError
-from knowtrace.replies import Version, rfc3339
+from knowtrace.replies import Version, VersionWithReport, rfc3339
 from knowtrace.store import Connection, Database, courses, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.versions import VersionRow
@@ -14,20 +14,24 @@ def list_versions(database: Database, course_name: str) -> list[Version]:
         return [_describe(course, row) for row in versions.newest_first(connection, course)]
 
 
-def get_version(database: Database, course_name: str, version: int) -> Version:
+def get_version(database: Database, course_name: str, version: int) -> VersionWithReport:
     with database.read() as connection:
         course = courses.get(connection, course_name)
-        return _describe(course, versions.get(connection, course, version))
+        described = _describe(course, versions.get(connection, course, version))
+        return {**described, "report": versions.report(connection, course, version)}
+
+
+def load_version(connection: Connection, course: CourseRow, version: int) -> TrainedModel:
+    try:
+        return TrainedModel.from_bytes(versions.arrays(connection, course, version))
+    except ModelError as error:
+        raise ConflictError(f"Version {version} cannot be loaded. {error}") from None
 
 
 def activate_version(database: Database, course_name: str, version: int) -> Version:
     """Promote or roll back, and pin: automatic retraining must not undo an admin's choice."""
     with database.read() as connection:
-        stored = versions.arrays(connection, courses.get(connection, course_name), version)
-    try:
-        TrainedModel.from_bytes(stored)
-    except ModelError as error:
-        raise ConflictError(f"Version {version} cannot be activated. {error}") from None
+        load_version(connection, courses.get(connection, course_name), version)  # a damaged one must not serve
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
         versions.activate(connection, course, version)
@@ -55,17 +59,18 @@ def prune(connection: Connection, course: CourseRow) -> None:
 
 
 def _describe(course: CourseRow, row: VersionRow) -> Version:
-    report = row.report
+    summary = row.summary
     return Version(
         version=row.version,
         name=row.name,
-        params=report["params"],
-        recipe=report["recipe"],
-        seed=report["seed"],
-        responses=report["responses"],
-        validation=report["validation"],
-        baseline=report["baseline"],
-        trials=report["trials"],
+        params=summary["params"],
+        recipe=summary["recipe"],
+        seed=summary["seed"],
+        responses=summary["responses"],
+        validation=summary["validation"],
+        baseline=summary["baseline"],
+        trials=summary["trials"],
+        holds_student_rows=row.holds_student_rows,
         active=row.version == course.active_version,
         pinned=row.pinned_at is not None,
         created_at=rfc3339(row.created_at),
