@@ -65,6 +65,12 @@ def test_the_features_count_earlier_responses_only():
     assert np.exp(columns["problem_view"]) == pytest.approx([1, 1, 1, 2])
 
 
+def test_a_problem_that_is_begun_again_at_once_is_a_new_view():
+    catalogue, log = make_catalogue(paths=[[0], [0], [0]]), make_log([0] * 6, [0, 1, 0, 1, 2, 0], 1)
+    rows = features(log, np.ones(6, bool), Scaling.of(log, catalogue, 0.5, 1), catalogue, scaled=True)
+    assert np.exp(rows[:, feature_names(1).index("problem_view")]) == pytest.approx([1, 1, 2, 2, 2, 3])
+
+
 def test_a_students_features_do_not_depend_on_the_students_before():
     course = simulate(students=5, questions=20, responses=300)
     scaling, last = Scaling.of(course.log, course.catalogue, 0.4, 1), course.log["student"] == 4

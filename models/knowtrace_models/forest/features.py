@@ -25,7 +25,7 @@ HISTORY_FEATURES = (
     "last_duration",
     "unit_learning_rate",  # the student's share of right answers in the path's first level
     "section_learning_rate",  # and in its second
-    "problem_view",  # how often the student has come to the path's last node, or to the question if it has no path
+    "problem_view",  # how often the student has begun the path's last node, or the question if it has no path
     "skill_opportunity",  # earlier responses on the question's skills
     "skill_surplus",
 )
@@ -69,7 +69,7 @@ def _history(
     nodes: Ints,
 ) -> Floats:
     result = np.empty((wanted.sum(), len(HISTORY_FEATURES)))
-    # After the owner: responses; the surplus on a skill or the right answers on a node; and the visits to a problem.
+    # After the owner: responses; the surplus on a skill or the right answers on a node; and the latest view.
     by_skill = np.zeros((skills.max() + 1 if len(skills) else 0, 4))
     by_node = np.zeros((nodes.max() + 1 if len(nodes) else 0, 4))
     by_question = np.zeros((log["question"].max() + 2, 4))
@@ -85,10 +85,11 @@ def _history(
         while node_end < len(nodes) and node_rows[node_end] == row:
             node_end += 1
         problem = nodes[node_end - 1] if node_end > node_start else -1
-        visits = (
-            _own(by_node, problem, step.student) if problem >= 0 else _own(by_question, step.question, step.student)
-        )
-        arriving = problem < 0 or problem != last_problem
+        visits = asked = _own(by_question, step.question, step.student)
+        if problem >= 0:
+            visits = _own(by_node, problem, step.student)
+        # A view begins on coming from another problem, or on meeting a step that this view has had already.
+        view = visits[3] + (problem < 0 or problem != last_problem or asked[3] == visits[3])
 
         if wanted[row]:
             rate = (right + PRIOR * overall) / (total + PRIOR)
@@ -117,7 +118,7 @@ def _history(
                 last_duration,
                 unit,
                 section,
-                np.log(visits[3] + arriving),
+                np.log(view),
                 opportunity,
                 on_skills,
             )
@@ -136,7 +137,7 @@ def _history(
         if not np.isnan(step.duration):
             right_time, right_timed = right_time + step.correct * last_duration, right_timed + step.correct
             wrong_time, wrong_timed = wrong_time + (1 - step.correct) * last_duration, wrong_timed + 1 - step.correct
-        visits[3] += arriving
+        visits[3] = asked[3] = view
         last_problem = problem
         for node in nodes[node_start : min(node_end, node_start + 2)]:
             counts = _own(by_node, node, step.student)

@@ -3,8 +3,9 @@
     toughness = (wrong responses + PRIOR * toughness of the parent) / (responses + PRIOR)
 
 That is the share of first attempts that fail, shrunk toward the level above, so that a step which few have met takes
-after its problem. The top level's parent is the course. A question's parent is the mean of its deepest path node and
-its skills, of which the rarer count more. Scores are rounded to two decimals, so that like steps share a value.
+after its problem. The top level's parent is the course. A question's parent is its deepest path node or, if it has
+skills, their toughness (the rarer count more) moved by half of that node's distance from the course's.
+Scores are rounded to two decimals, so that like steps share a value.
 """
 
 from dataclasses import dataclass
@@ -100,6 +101,6 @@ def _toughness(
                 weight = 1 / np.sqrt(skills[skill, 1] + 10 * PRIOR)
                 total, weights = total + weight * _shrunk(skills, skill, overall), weights + weight
         by_skills = total / weights if weights else overall
-        parent = (by_path + by_skills) / 2 if depth and weights else by_skills if weights else by_path
+        parent = min(max(by_skills + (0.5 if weights else 1.0) * (by_path - overall), 0.01), 0.99)
         scores[row, levels], scores[row, levels + 1] = by_skills, _shrunk(questions, question, parent)
     return np.rint(100 * scores) / 100
