@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from knowtrace_models import bias
 from knowtrace_models.arrays import Floats, Ints, logit, sigmoid
 from knowtrace_models.catalogue import Catalogue
-from knowtrace_models.log import Log
+from knowtrace_models.log import Log, first_copies
 from knowtrace_models.protocol import Fitting, Predictor, States, joint_size, run_each
 from knowtrace_models.replay import Rehearsal, hold_out, replay, thinned
 from knowtrace_models.storage import storable
@@ -65,8 +65,7 @@ def fit_linked(fitting: Fitting, fit_scorer: Callable[[Fitting], Predictor]) -> 
     """Fit the scorer twice. The curve comes from held-out scores of the first fit; on its own it would be too sure."""
     log, random = fitting.log, fitting.random
     held = hold_out(log, random, share=0.1)
-    first_copy = np.diff(log["stamp"], prepend=-1) != 0  # in a bootstrap sample, a copy would give the next away
-    rehearsal = Rehearsal.of(log, thinned(log, held & first_copy, _MOST_TO_CALIBRATE_ON, random))
+    rehearsal = Rehearsal.of(log, thinned(log, held & first_copies(log), _MOST_TO_CALIBRATE_ON, random))
     scores = replay(fit_scorer(fitting.part(0, 0.45, log[~held])), fitting.catalogue, *rehearsal)
     scored = ~np.isnan(scores)
     # The guess is a curve through the overall rate, where a score and a probability should agree.

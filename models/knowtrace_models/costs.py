@@ -21,7 +21,7 @@ def own_cost(recipe: Recipe, shape: Shape) -> Cost:
 
 def fits_of(recipe: Recipe, shape: Shape, most_bytes: float) -> dict[Recipe, Cost]:
     """Every fit that the search for a recipe makes."""
-    members = recipe.kind.members(recipe.params, shape, most_bytes)
+    members = recipe.members(shape, most_bytes)
     fits = {each: cost for member in members for each, cost in fits_of(member, shape, most_bytes).items()}
     return fits | {
         each: own_cost(each, shape) for each in ([recipe] if members else recipe.kind.candidates(recipe, shape, []))

@@ -239,7 +239,8 @@ def _cost(params: KnnParams, shape: Shape) -> Cost:
     by_question = 3e-9 * pairs + 3e-8 * min(pairs, shape.questions**2)
     seconds = {"student": by_student, "question": by_question, None: max(by_student, by_question)}[params.by]
     lists = min(shape.questions**2, max(MOST_NEIGHBOURS, shape.questions * (params.k or 0)))
-    return Cost(250 * shape.responses + 15 * lists * (params.by != "student"), seconds + 2e-6 * shape.responses)
+    kept = 12 * shape.responses * (params.by != "question") + 5 * lists * (params.by != "student")
+    return Cost(250 * shape.responses + 3 * kept, seconds + 2e-6 * shape.responses, kept)
 
 
 _STARTS, _NUMBERS = np.zeros(2, np.int64), np.zeros(0, np.int32)

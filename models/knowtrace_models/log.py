@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from knowtrace_models.arrays import Floats, Ints, kernel
+from knowtrace_models.arrays import Floats, Ints, Mask, kernel
 
 RESPONSE = np.dtype(
     [
@@ -83,6 +83,12 @@ def answered_questions(log: Log) -> tuple[Ints, Ints]:
     """The questions that the log holds, in order, and the place among them of each response's."""
     present = np.bincount(log["question"]) > 0
     return np.flatnonzero(present), (np.cumsum(present) - 1)[log["question"]]
+
+
+def first_copies(log: Log) -> Mask:
+    """A bootstrap sample holds some responses several times in a row. In a history, one would give the next away."""
+    firsts: Mask = np.diff(log["stamp"], prepend=-1) != 0
+    return firsts
 
 
 def renumbered(log: Log) -> Log:

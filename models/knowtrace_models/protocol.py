@@ -104,6 +104,8 @@ class Cost(NamedTuple):
     bytes: float
     seconds: float
     """On one core."""
+    kept_bytes: float | None = None
+    """What the fitted predictor holds. By default a twentieth of what the fit needs."""
 
 
 class Tried(Protocol):
@@ -142,8 +144,8 @@ class Kind:
     """None for a kind that only proposes recipes of others."""
     candidates: Callable[["Recipe", Shape, Sequence[Tried]], list["Recipe"]] = lambda recipe, shape, members: [recipe]
     """The complete recipes to try, safest first, given the user's recipe and the best trial of each of its members."""
-    members: Callable[[Any, Shape, float], list["Recipe"]] = lambda params, shape, most_bytes: []
-    """The recipes that have to be searched before this one can be completed."""
+    members: Callable[[Any, Shape, float], list["Recipe"]] | None = None
+    """For a kind that is made of others: the recipes that have to be searched before its own can be completed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +155,9 @@ class Recipe:
 
     def but(self, **params: object) -> "Recipe":
         return Recipe(self.kind, self.params.model_copy(update=params))
+
+    def members(self, shape: Shape, most_bytes: float) -> list["Recipe"]:
+        return self.kind.members(self.params, shape, most_bytes) if self.kind.members else []
 
     def as_json(self) -> dict[str, Any]:
         return {"model": self.kind.name, "params": self.params.model_dump(mode="json", exclude_defaults=True)}

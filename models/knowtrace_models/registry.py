@@ -42,16 +42,21 @@ def recipe(model: str = "auto", params: Mapping[str, Any] | None = None) -> Reci
     """
     if model not in KINDS:
         raise ModelError(f"There is no model {model[:80]!r}. Choose one of: {', '.join(KINDS)}.")
-    kind = KINDS[model]
+    kind, given = KINDS[model], {name: value for name, value in (params or {}).items() if value is not None}
     try:
-        return Recipe(kind, kind.params.model_validate(params or {}))
+        return Recipe(kind, kind.params.model_validate(given))
     except ValidationError as error:
-        faults = [_sentence(fault) for fault in error.errors()[:5]]
-        names = ", ".join(kind.params.model_fields) or "no parameters"
-        raise ModelError(f"{' '.join(faults)} {model} takes {names}.") from None
+        raise ModelError(" ".join(_sentence(kind, fault) for fault in error.errors()[:5])) from None
 
 
-def _sentence(fault: Mapping[str, Any]) -> str:
+def _sentence(kind: Kind, fault: Mapping[str, Any]) -> str:
     field = ".".join(["params", *(repr(step).strip("'")[:80] for step in fault["loc"])])
     value = "" if isinstance(fault["input"], dict | list) else f" is {fault['input']!r:.80}"
-    return f"{field}{value}: {fault['msg'].removeprefix('Value error, ')}."
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+        message = f"{kind.name} takes {', '.join(kind.params.model_fields) or 'no parameters'}"
+    elif fault["type"] == "model_type":
+        message = 'a member is written as {"model": "irt"}'
+    if message.startswith("params"):  # a member's own fault
+        return f"{field}.{message}."
+    return f"{field}{value}: {message}."

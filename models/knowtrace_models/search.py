@@ -20,6 +20,9 @@ from knowtrace_models.trained import Seen, TrainedModel
 
 LEAST_TO_COMPARE = 100
 """Fewer held-out responses than this say more about luck than about two models."""
+# The best of many tuned candidates gains about this much in summed log loss by luck alone. In a small class that is
+# more than any real difference.
+_LUCK = 5.0
 _LEAST_GAIN = 2e-4  # of log loss; less is not worth a more complex model
 
 
@@ -83,7 +86,7 @@ class Search:
 
     def best(self, recipe: Recipe, progress: Progress = silent) -> Trial:
         if recipe not in self._winners:
-            members = recipe.kind.members(recipe.params, self._shape, self._most_bytes)
+            members = recipe.members(self._shape, self._most_bytes)
             own = own_cost(recipe, self._shape).seconds if members else 1.0
             *parts, last = shares(progress, [*self.seconds(members), own])
             tried = [self.best(member, part) for member, part in zip(members, parts, strict=True)]
@@ -93,7 +96,7 @@ class Search:
         return self._winners[recipe]
 
     def _choose(self, candidates: list[Recipe], progress: Progress) -> Trial:
-        """A later candidate has to beat the best so far by more than the standard error of their difference."""
+        """A later candidate has to beat the best so far by more than luck would, and than the difference's error."""
         if len(self.evaluator.correct) < LEAST_TO_COMPARE:
             candidates = candidates[:1]
         trials = side_by_side([partial(self._try, candidate) for candidate in candidates], progress)
@@ -103,7 +106,7 @@ class Search:
                 self.scores[trial.recipe] = score(trial.correct, trial.probability)
             if best:
                 gains = log_losses(best.correct, best.probability) - log_losses(trial.correct, trial.probability)
-                if gains.mean() <= max(_LEAST_GAIN, gains.std() / np.sqrt(len(gains))):
+                if gains.mean() <= max(_LEAST_GAIN, _LUCK / len(gains), gains.std() / np.sqrt(len(gains))):
                     continue
             best = trial
         assert best

@@ -46,6 +46,22 @@ def test_the_ensemble_leans_on_its_better_members_and_drops_a_useless_one():
     assert training.validation["log_loss"] <= min(trial.scores["log_loss"] for trial in training.trials)
 
 
+def test_given_weights_are_proportions():
+    members = [{"model": "bias"}, {"model": "irt"}]
+    training = train(recipe("ensemble", {"members": members, "weights": [70, 30]}), LOG, CATALOGUE)
+    assert training.model.recipe.params.weights == pytest.approx([0.7, 0.3], rel=0.2)
+    assert training.validation["log_loss"] < training.baseline["log_loss"] + 0.002
+
+
+def test_a_bagged_forest_does_not_learn_from_a_responses_own_copy():
+    forest = {"model": "forest", "params": {"trees": 20, "leaf_size": 25}}
+    alone, bagged = (
+        train(each, LOG, CATALOGUE).validation
+        for each in (recipe(**forest), recipe("bagging", {"members": [forest], "samples": 3}))
+    )
+    assert bagged["log_loss"] < alone["log_loss"] + 0.002
+
+
 def test_a_blend_can_be_a_member_and_a_chosen_recipe_can_be_sent_again():
     inner = {"model": "bagging", "params": {"members": [{"model": "irt"}]}}
     model = train(

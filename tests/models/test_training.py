@@ -23,8 +23,9 @@ from knowtrace_models import (
     train,
 )
 from knowtrace_models.costs import own_cost, within_memory
+from knowtrace_models.knn import MOST_NEIGHBOURS
 from knowtrace_models.pooling import Pooled
-from knowtrace_models.protocol import Recipe
+from knowtrace_models.protocol import Recipe, Shape
 from knowtrace_models.search import shape_of
 from knowtrace_models.training import contest, fit
 
@@ -77,6 +78,23 @@ def test_auto_tries_every_registered_model_and_keeps_the_best():
     assert training.validation["log_loss"] < min(trial.scores["log_loss"] for trial in training.trials) + 0.005
     assert training.validation["log_loss"] <= training.baseline["log_loss"]
     assert training.model.seen.total.sum() == len(LOG)
+
+
+def test_auto_does_not_mistake_luck_for_a_gain_in_one_class():
+    classes = (simulate(25, 20, 1, 500, aptitude_spread=0, learning_rate=0, seed=seed) for seed in range(10))
+    chosen = [train(recipe(), course.log, course.catalogue).model.recipe.kind.name for course in classes]
+    assert sum(name in ("bias", "irt") for name in chosen) >= 9
+
+
+def test_a_null_parameter_is_one_that_is_left_out():
+    assert recipe("forest", {"trees": None}) == recipe("forest")
+    assert recipe("bagging", {"members": [{"model": "irt", "params": None}]}).params.recipes() == [recipe("irt")]
+
+
+def test_the_memory_of_a_blend_grows_with_its_members():
+    one, many = (recipe("bagging", {"members": [{"model": "knn"}], "samples": samples}) for samples in (1, 20))
+    shape = Shape(200_000, 3000, 17_000)
+    assert own_cost(many, shape).bytes - own_cost(one, shape).bytes > 19 * 5 * MOST_NEIGHBOURS
 
 
 def test_auto_keeps_to_its_budget_and_to_the_memory():
@@ -143,7 +161,11 @@ def test_a_given_parameter_is_kept_and_the_others_are_searched():
         ("nope", {}, "no model 'nope'. Choose one of: auto, bias"),
         ("irt", {"kind": "4pl"}, "params.kind is '4pl'"),
         ("irt", {"k": 3}, "params.k is 3.*irt takes kind"),
-        ("bagging", {"members": [{"model": "irt", "params": {"k": 1}}]}, "params.members.0: params.k is 1"),
+        ("bagging", {"members": [{"model": "irt", "params": {"k": 1}}]}, "params.members.0.params.k is 1: irt takes"),
+        ("bagging", {"members": ["irt"]}, 'written as {"model": "irt"}'),
+        ("bagging", {"samples": 20, "members": [{"model": "bagging", "params": {"samples": 5}}]}, "300 models in one"),
+        ("ensemble", {"members": [{"model": "bagging", "params": {"members": [{"model": "auto"}]}}]}, "two deep"),
+        ("ensemble", {"intercept": 1}, "needs weights"),
         ("ensemble", {"members": []}, "params.members"),
         ("ensemble", {"weights": [1]}, "weights needs 3 numbers"),
         ("biased_mf", {"k": 0}, "params.k is 0"),

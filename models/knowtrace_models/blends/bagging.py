@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from knowtrace_models.blends.members import Blend, Member, Members, cost_of_members, fit_members
-from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Params, Recipe, Shape, Tried
+from knowtrace_models.blends.members import Blend, BlendParams, Member, Members, cost_of_members, fit_members
+from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Recipe, Shape, Tried
 
 _PAPERS_MEMBERS: dict[str, dict[str, str]] = {"knn": {"by": "question"}, "irt": {"kind": "1pl"}, "mf": {}}
 
 
-class BaggingParams(Params):
+class BaggingParams(BlendParams):
     members: Members | None = None
     """By default `knn` by question, `irt` and `mf`."""
     samples: int = Field(default=1, ge=1, le=20)
@@ -21,9 +21,12 @@ class BaggingParams(Params):
         members = self.members or [Member(model=model, params=params) for model, params in _PAPERS_MEMBERS.items()]
         return [member.recipe() for member in members]
 
+    def fitted_recipes(self) -> list[Recipe]:
+        return self.recipes() * self.samples
+
 
 def fit(fitting: Fitting, params: BaggingParams) -> Blend:
-    recipes, random, rows = params.recipes() * params.samples, fitting.random, len(fitting.log)
+    recipes, random, rows = params.fitted_recipes(), fitting.random, len(fitting.log)
     members = fit_members(fitting, recipes, [np.sort(random.integers(rows, size=rows)) for _ in recipes])
     for count in range(1, len(members) + 1):
         average = Blend(members[:count], np.full(count, 1 / count), 0.0, of_probabilities=True)
@@ -36,7 +39,7 @@ def _candidates(recipe: Recipe, shape: Shape, members: Sequence[Tried]) -> list[
 
 
 def _cost(params: BaggingParams, shape: Shape) -> Cost:
-    return cost_of_members(params.recipes() * params.samples, shape)
+    return cost_of_members(params.fitted_recipes(), shape)
 
 
 BAGGING = Kind(

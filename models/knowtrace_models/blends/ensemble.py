@@ -12,17 +12,17 @@ from pydantic import Field, model_validator
 
 from knowtrace_models.arrays import logit
 from knowtrace_models.blends.clusters import CLUSTERS, ClustersParams
-from knowtrace_models.blends.members import Blend, Member, Members, cost_of_members, fit_members
+from knowtrace_models.blends.members import Blend, BlendParams, Member, Members, cost_of_members, fit_members
 from knowtrace_models.blends.sensitive import SENSITIVE, Outcome, SensitiveParams
 from knowtrace_models.calibration import fit_logistic
-from knowtrace_models.protocol import Fitting, Kind, Learner, Params, Recipe, Shape, Tried
+from knowtrace_models.protocol import Fitting, Kind, Learner, Recipe, Shape, Tried
 
 _DEFAULT_MEMBERS = ("irt", "biased_mf", "forest")
 _LEAST_SHARE = 0.03
 _FIRMNESS = 30.0  # on a few hundred responses, weights stay near equal
 
 
-class EnsembleParams(Params):
+class EnsembleParams(BlendParams):
     members: Members | None = None
     """By default `irt`, `biased_mf` and `forest`."""
     clusters: int = Field(default=1, ge=1, le=20)
@@ -30,17 +30,20 @@ class EnsembleParams(Params):
     sensitive_to: Outcome | None = None
     """Adds a member that is weighted toward this outcome. Left out, there is none."""
     weights: list[Annotated[float, Field(ge=0, le=100)]] | None = None
-    """One for each member, then for the clusters, then for the sensitive member."""
+    """One for each member, then for the clusters, then for the sensitive member. Without an intercept, only their
+    proportions count, and their common scale is learned with it."""
     intercept: float | None = Field(default=None, ge=-100, le=100)
-    """Added to the weighted logits."""
+    """Added to the weighted logits. It needs `weights`, which then hold exactly."""
 
     @model_validator(mode="after")
     def _has_a_weight_for_each_member(self) -> Self:
-        if self.weights is not None and (len(self.weights) != len(self.recipes()) or not any(self.weights)):
-            raise ValueError(f"weights needs {len(self.recipes())} numbers, one for each member, and not all 0")
+        if self.weights is not None and (len(self.weights) != len(self.fitted_recipes()) or not any(self.weights)):
+            raise ValueError(f"weights needs {len(self.fitted_recipes())} numbers, one for each member, and not all 0")
+        if self.intercept is not None and self.weights is None:
+            raise ValueError("an intercept needs weights; leave both out to have them learned")
         return self
 
-    def recipes(self) -> list[Recipe]:
+    def fitted_recipes(self) -> list[Recipe]:
         recipes = [member.recipe() for member in self.members or [Member(model=name) for name in _DEFAULT_MEMBERS]]
         if self.clusters > 1:
             recipes.append(Recipe(CLUSTERS, ClustersParams(clusters=self.clusters)))
@@ -52,7 +55,7 @@ class EnsembleParams(Params):
 def fit(fitting: Fitting, params: EnsembleParams) -> Blend:
     assert params.weights
     assert params.intercept is not None
-    weights, recipes = np.array(params.weights), params.recipes()
+    weights, recipes = np.array(params.weights), params.fitted_recipes()
     heaviest = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     members = fit_members(fitting, [recipes[place] for place in heaviest])
     for count in range(1, len(members) + 1):
@@ -65,23 +68,29 @@ def fit(fitting: Fitting, params: EnsembleParams) -> Blend:
 def _candidates(recipe: Recipe, shape: Shape, members: Sequence[Tried]) -> list[Recipe]:
     params = recipe.params
     assert isinstance(params, EnsembleParams)
-    logits, correct = np.column_stack([logit(member.probability) for member in members]), members[0].correct
-    weights, intercept = np.array(params.weights or [1.0] * len(members)), 0.0
-    for _ in range(0 if params.weights else 2):  # the second time without the members that add nothing
-        kept = weights >= _LEAST_SHARE * weights.sum()
-        guess = [1 / kept.sum()] * kept.sum() + [0]
-        line = fit_logistic(logits[:, kept], correct, guess, _FIRMNESS, least=0.001)
-        weights[kept], weights[~kept], intercept = line[:-1], 0, line[-1]
     named = members[: len(params.members or _DEFAULT_MEMBERS)]
-    complete = recipe.but(members=[Member(**member.recipe.as_json()) for member in named])
-    return complete.grid(weights=[weights.round(3).tolist()], intercept=[round(float(intercept), 3)])
+    recipe = recipe.but(members=[Member(**member.recipe.as_json()) for member in named])
+    if params.intercept is not None:
+        return [recipe]
+    logits, correct = np.column_stack([logit(member.probability) for member in members]), members[0].correct
+    if params.weights:
+        weights = np.array(params.weights) / sum(params.weights)
+        scale, intercept = fit_logistic(logits @ weights, correct, [1, 0], _FIRMNESS, least=0.1)
+        weights *= scale
+    else:
+        weights = np.ones(len(members))
+        for _ in range(2):  # the second time without the members that add nothing
+            kept = weights >= _LEAST_SHARE * weights.sum()
+            line = fit_logistic(logits[:, kept], correct, [1 / kept.sum()] * kept.sum() + [0], _FIRMNESS, least=0.001)
+            weights[kept], weights[~kept], intercept = line[:-1], 0, line[-1]
+    return [recipe.but(weights=weights.round(3).tolist(), intercept=round(float(intercept), 3))]
 
 
 ENSEMBLE = Kind(
     "ensemble",
     "Any models, with weights that are learned on held-out predictions.",
     EnsembleParams,
-    Learner(fit, lambda params, shape: cost_of_members(params.recipes(), shape)),
+    Learner(fit, lambda params, shape: cost_of_members(params.fitted_recipes(), shape)),
     _candidates,
-    lambda params, shape, most_bytes: params.recipes(),
+    lambda params, shape, most_bytes: params.fitted_recipes(),
 )

@@ -1,5 +1,6 @@
 """What the blends share: how members are named and fitted, and the predictor that joins them."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -26,19 +27,24 @@ from knowtrace_models.protocol import (
 )
 from knowtrace_models.storage import storable
 
-_MOST_MEMBERS = 20
+_MOST_FITS = 200
+_MOST_FITS_OF_AUTO = 3  # it may choose a blend of the default members
 
 
 class Member(Params):
     model: str
     """Any model's name."""
-    params: dict[str, Any] = Field(default_factory=dict)
+    params: dict[str, Any] | None = None
     """One that is left out is chosen on validation data."""
 
     @model_validator(mode="after")
     def _is_a_recipe(self) -> Self:
-        if repr(self.params).count("'model'") > _MOST_MEMBERS:
-            raise ValueError(f"a member can have at most {_MOST_MEMBERS} members of its own, at any depth")
+        from knowtrace_models.registry import KINDS  # the registry lists the blends too
+
+        inner = (self.params or {}).get("members")
+        for each in inner if isinstance(inner, list) else ():
+            if isinstance(each, dict) and (kind := KINDS.get(str(each.get("model")))) and kind.members:
+                raise ValueError(f"blends nest two deep at most, and this would put {kind.name} a level deeper")
         try:
             self.recipe()
         except ModelError as error:
@@ -46,12 +52,35 @@ class Member(Params):
         return self
 
     def recipe(self) -> Recipe:
-        from knowtrace_models.registry import recipe  # the registry lists the blends too
+        from knowtrace_models.registry import recipe
 
         return recipe(self.model, self.params)
 
 
-Members: TypeAlias = Annotated[list[Member], Field(min_length=1, max_length=_MOST_MEMBERS)]
+Members: TypeAlias = Annotated[list[Member], Field(min_length=1, max_length=20)]
+
+
+class BlendParams(Params):
+    @abstractmethod
+    def fitted_recipes(self) -> list[Recipe]:
+        """A recipe for each model in the blend."""
+
+    def fits(self) -> int:
+        inner = (
+            each.params.fits()
+            if isinstance(each.params, BlendParams)
+            else 1
+            if each.kind.learner
+            else _MOST_FITS_OF_AUTO
+            for each in self.fitted_recipes()
+        )
+        return sum(inner)
+
+    @model_validator(mode="after")
+    def _is_of_a_sane_size(self) -> Self:
+        if (fits := self.fits()) > _MOST_FITS:
+            raise ValueError(f"this would be {fits:,} models in one, and the most is {_MOST_FITS}")
+        return self
 
 
 @storable
@@ -93,6 +122,7 @@ def fit_members(
 
 def cost_of_members(recipes: Sequence[Recipe], shape: Shape) -> Cost:
     costs = [recipe.kind.learner.cost(recipe.params, shape) for recipe in recipes if recipe.kind.learner]
-    # Members are fitted one after another, and what stays of each is a small part of what its fit needs.
-    memory = max((cost.bytes for cost in costs), default=0) + sum(cost.bytes for cost in costs) / 10
-    return Cost(memory + 60 * shape.responses, sum(cost.seconds for cost in costs))
+    kept = sum(cost.bytes / 20 if cost.kept_bytes is None else cost.kept_bytes for cost in costs)
+    # Each member has its sample, and what is kept stands three times in memory while the version is stored.
+    memory = max((cost.bytes for cost in costs), default=0) + 3 * kept + (60 + 8 * len(costs)) * shape.responses
+    return Cost(memory, sum(cost.seconds for cost in costs), kept)

@@ -19,6 +19,7 @@ from knowtrace_models.forest.features import feature_names, features
 from knowtrace_models.forest.predictor import Forest, Linear, Votes
 from knowtrace_models.forest.ranking import Measure, measure
 from knowtrace_models.forest.scaling import Scaling
+from knowtrace_models.log import first_copies
 from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Params, Recipe, Shape, Tried
 from knowtrace_models.trees import Trees
 
@@ -55,7 +56,11 @@ def fit(fitting: Fitting, params: ForestParams) -> Forest:
 
     names, measures = feature_names(levels), [measure(column, correct) for column in rows.T]
     ranking = sorted(range(len(names)), key=lambda column: -measures[column][params.select_by])
-    columns = np.sort(ranking[: params.select or None])
+    # Without hints, durations or a path, some features are constant and others are copies of each other.
+    distinct = {
+        hash(column.tobytes()): c for c, column in reversed(list(enumerate(rows.T))) if column.min() < column.max()
+    }
+    columns = np.sort(([c for c in ranking if c in distinct.values()] or ranking[:1])[: params.select or None])
     fitting.findings["features"] = [{"name": names[c], **measures[c], "used": c in columns} for c in ranking]
 
     rows = rows[:, columns]
@@ -80,12 +85,15 @@ def _out_of_fold(
     outcome that it is to predict."""
     log, rows, correct = fitting.log, [], []
     folds = (fitting.random.permutation(log["student"][-1] + 1) % _FOLDS)[log["student"]]
+    first = first_copies(log)
+    copies = np.diff(np.flatnonzero(first), append=len(log))
     for fold in np.unique(folds):
         fitting.progress(fold / _FOLDS)
         own = folds == fold
         others = scaling.without(Scaling.of(log[own], fitting.catalogue, scaling.overall, scaling.levels))
-        rows.append(features(log[own], wanted[own], others, fitting.catalogue, scaled=params.scaling))
-        correct.append(log["correct"][own & wanted])
+        once = features(log[own & first], wanted[own & first], others, fitting.catalogue, scaled=params.scaling)
+        rows.append(once.repeat(copies[(own & wanted)[first]], axis=0))
+        correct.append(log["correct"][first].repeat(copies * (own & wanted)[first]))
     return np.concatenate(rows), np.concatenate(correct).astype(np.float64)
 
 

@@ -36,9 +36,7 @@ def _question_parameters(irt: Irt, catalogue: Catalogue) -> QuestionParameters:
         "difficulty_se": irt.standard_errors[:, 0],
         "discrimination": discrimination,
         "discrimination_se": irt.standard_errors[:, 1],
-        "guessing": irt.guessing.of(questions, catalogue) * fitted,
-        "guessing_se": irt.standard_errors[:, 2],
-    }
+    } | ({"guessing": irt.guessing.value, "guessing_se": irt.standard_errors[:, 2]} if len(irt.guessing.value) else {})
 
 
 _EXAMPLE = Irt(Pooled.constant(0.0), Pooled.constant(1.0), Pooled.constant(0.0), np.zeros((0, 3)))

@@ -20,6 +20,7 @@ from knowtrace.cli.output import (
 
 app = typer.Typer(no_args_is_help=True, help="List model versions, activate one, or roll back.")
 
+_FEW = 100
 VersionNumber: TypeAlias = Annotated[int, typer.Argument(metavar="VERSION", help="From `knowtrace models list`.")]
 
 
@@ -54,15 +55,19 @@ def show(context: typer.Context, course: CourseName, version: VersionNumber, as_
     print(f"Version {version}: {found['name']} {settings_text(found['params']) or ''}\n")
     if not (report := found["report"]):
         return print("The course was too small to validate on.")
-    scores = [("all", found["validation"]), ("all, by the bias model", found["baseline"])]
+    if found["validation"] and found["validation"]["responses"] < _FEW:
+        print("So few responses were held out that these figures are mostly chance.\n")
+    scores = [("all", found["validation"]), ("  by the bias model", found["baseline"])]
     for band in report["by_history"]:
         least, most = band["from_responses"], band["to_responses"]
         span = f"{least} or more" if most is None else f"{least} to {most}" if most else "no"
         scores.append((f"after {span} earlier ones", band["validation"]))
+        scores.append(("  by the bias model", band["baseline"]))
     rows = [(name, each and f"{each['responses']:,}", *score_cells(each)) for name, each in scores]
     print_table(["held-out responses", "count", *SCORES], rows)
     print()
-    _print_records([each for each in (report["confusion"], report["best_threshold"]) if each])
+    decisions = {"even odds": report["confusion"], "best": report["best_threshold"]}
+    _print_records([{"decision": name, **each} for name, each in decisions.items() if each])
     print()
     trials = [(t["model"], *score_cells(t["validation"])[:3], settings_text(t["params"])) for t in found["trials"]]
     print_table(["tried", *SCORES[:3], "params"], trials)

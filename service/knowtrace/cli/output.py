@@ -11,7 +11,7 @@ from knowtrace.replies import Scores
 if TYPE_CHECKING:
     from knowtrace.client import Client
 
-SCORES = ("log loss", "auc", "accuracy", "rmse", "calibration error")
+SCORES = ("log loss", "auc", "accuracy", "rmse", "brier", "calibration error")
 CourseName: TypeAlias = Annotated[str, typer.Argument(metavar="COURSE", help="The course's name.")]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the server's reply as JSON.")]
 

@@ -54,6 +54,8 @@ def _amount(text: str) -> float:
 
 
 def _outcome(text: str) -> int:
+    if not text:
+        raise ValueError("the row has no outcome; a test file without outcomes cannot be evaluated")
     if text.lower() in _OUTCOMES:
         return _OUTCOMES[text.lower()]
     if not re.fullmatch(r"0([.,]\d+)?|1([.,]0+)?", text):
