@@ -83,9 +83,8 @@ def measure(client: Client, students: int, questions: int, skills: int, response
     times = {
         "Put the catalogue": timed(lambda: course.put_questions(questions_of(simulated))),
         "Post all responses in batches": timed(lambda: course.post_responses(rows)),
-        "Train `irt`": timed(lambda: course.train("irt")),
-        "Train `auto`": timed(course.train),
     }
+    course.train("irt")
     course.predict(*pair())
     everyone = [(f"student-{student}", "question-0") for student in range(students)]
     times["Predict for every student, none cached"] = timed(lambda: course.predict_many(everyone))
@@ -107,7 +106,6 @@ def measure(client: Client, students: int, questions: int, skills: int, response
 
 def main() -> None:
     with server() as client:
-        measure(client, 30, 20, 2, 1000)  # so that the trainer has loaded its libraries
         columns = [measure(client, *size) for size in SIZES.values()]
     print(f"| | {' | '.join(SIZES)} |\n|{'---|' * (len(SIZES) + 1)}")
     for name in columns[0]:
