@@ -35,3 +35,24 @@ def eedi() -> tuple[Log, Log, Catalogue]:
         int(row["question_id"]): json.loads(row["subject_id"]) for row in _rows(folder() / "eedi/question_meta.csv")
     }
     return train, test, make_catalogue([[numbers[each] for each in subjects[q]] for q in range(len(subjects))])
+
+
+def tutoring_log(name: str) -> tuple[Log, Log, Catalogue]:
+    """The training students' responses, the test students', and the questions' skills."""
+    students, questions, skills = (defaultdict[str, int](count().__next__) for _ in range(3))
+    skills_of: dict[int, list[int]] = {}
+    logs = []
+    for part in ("train", "test"):
+        rows = _rows(folder() / "logs" / name / f"{part}.csv")
+        for row in rows:
+            if (question := questions[row["question_id"]]) not in skills_of:
+                skills_of[question] = [skills[skill] for skill in row["skills"].split("~~") if skill]
+        logs.append(
+            make_log(
+                [students[row["student_id"]] for row in rows],
+                [questions[row["question_id"]] for row in rows],
+                [int(row["correct"]) for row in rows],
+                time=[float(row.get("timestamp", "nan")) for row in rows],
+            )
+        )
+    return logs[0], logs[1], make_catalogue(list(skills_of.values()))

@@ -7,12 +7,12 @@ Every parameter that a row leaves open is chosen within the training data. The t
 
 import json
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from benchmarks import data
+from benchmarks.tables import print_row, print_table
 from knowtrace.ingest.table import read_table
 from knowtrace_models import make_catalogue, make_log, predict_held_out, recipe, score, train
 from knowtrace_models.arrays import sigmoid
@@ -51,14 +51,6 @@ SECOND: list[Row] = [
 ]
 
 
-def _print_table(title: str, columns: Sequence[str]) -> None:
-    print(f"\n{title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-
-
-def _print_row(*cells: object) -> None:
-    print(f"| {' | '.join(f'{cell:.4f}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
-
-
 def _label(model: str, params: dict[str, Any]) -> str:
     return (
         "`"
@@ -74,13 +66,13 @@ def first_paper(title: str, rows: list[Row]) -> None:
         make_asks(test["student"], test["question"]),
         np.searchsorted(log["student"], test["student"], "right"),
     )
-    _print_table(title, ["Model", "Paper's accuracy", "Accuracy", "AUC", "Log loss", "Training"])
+    print_table(title, ["Model", "Paper's accuracy", "Accuracy", "AUC", "Log loss", "Training"])
     for model, params, paper in rows:
         start = time.perf_counter()
         predictor = train(recipe(model, params), log, catalogue).model.predictor
         seconds = time.perf_counter() - start
         scores = score(test["correct"], sigmoid(replay(predictor, catalogue, log, asks, after)))
-        _print_row(
+        print_row(
             _label(model, params), paper, scores["accuracy"], scores["auc"], scores["log_loss"], f"{seconds:.1f} s"
         )
 
@@ -89,15 +81,15 @@ def second_paper() -> None:
     log, catalogue = read_table(data.folder() / "files/kdd_algebra.tsv")
     bounds = student_bounds(log)
     held = np.arange(len(log)) >= np.repeat(bounds[1:] - np.diff(bounds) // 5, np.diff(bounds))
-    _print_table(
+    print_table(
         "KDD Cup 2010, the last fifth of each student", ["Model", "Paper's accuracy", "Accuracy", "AUC", "RMSE"]
     )
     for model, params, paper in SECOND:
         trained = train(recipe(model, params), log[~held], catalogue).model
         scores = score(log["correct"][held], predict_held_out(trained, catalogue, log, held))
-        _print_row(_label(model, params), paper, scores["accuracy"], scores["auc"], scores["rmse"])
+        print_row(_label(model, params), paper, scores["accuracy"], scores["auc"], scores["rmse"])
     leak = (log["hints"] + log["wrong_attempts"] == 0) == log["correct"]
-    _print_row("No model: the attempt's own hints and incorrects are 0", "", float(leak[held].mean()), "", "")
+    print_row("No model: the attempt's own hints and incorrects are 0", "", float(leak[held].mean()), "", "")
 
 
 def lsat() -> None:
@@ -105,13 +97,13 @@ def lsat() -> None:
     reference = json.loads((data.folder() / "files/lsat6_reference.json").read_text())
     student, question = np.indices(matrix.shape).reshape(2, -1)
     log, catalogue = make_log(student, question, matrix.ravel()), make_catalogue()
-    _print_table("LSAT section 6: the largest difference from R's ltm", ["Model", "Difficulty", "Discrimination"])
+    print_table("LSAT section 6: the largest difference from R's ltm", ["Model", "Difficulty", "Discrimination"])
     for kind in ("1pl", "2pl"):
         params = {"kind": kind, "priors": False}
         ours = fit(recipe("irt", params), log, catalogue).question_parameters(catalogue)
         assert ours
         names = {"difficulty": "b", "discrimination": "a"}
-        _print_row(
+        print_row(
             _label("irt", params), *(np.abs(ours[our] - reference[kind][their]).max() for our, their in names.items())
         )
 

@@ -14,7 +14,7 @@ from knowtrace_models.arrays import Floats, Ints, kernel, sigmoid, sums
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.log import ASKED, Log, answered_questions
 from knowtrace_models.pooling import Pool, Pooled, learned_variance
-from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Params, QuestionParameters, Shape, States
+from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Parameters, Params, Shape, States
 from knowtrace_models.storage import storable
 
 _MOST_ROUNDS = 40
@@ -82,7 +82,7 @@ def _cost(params: BiasParams, shape: Shape) -> Cost:
     return Cost(bytes=100 * shape.responses + 500 * shape.questions, seconds=8e-7 * shape.responses)
 
 
-def _question_parameters(bias: Bias, catalogue: Catalogue) -> QuestionParameters:
+def _question_parameters(bias: Bias, catalogue: Catalogue) -> Parameters:
     return {"difficulty": -bias.easiness.value}
 
 

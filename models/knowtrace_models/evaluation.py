@@ -8,6 +8,7 @@ from knowtrace_models.arrays import Floats, Mask, look_up, running_totals, sums
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.forecast import Counts, forecast
 from knowtrace_models.log import Log, places_in_time
+from knowtrace_models.losses import log_losses
 from knowtrace_models.replay import Rehearsal, replay
 from knowtrace_models.trained import TrainedModel
 
@@ -58,10 +59,6 @@ class Evaluator:
 
 def predict_held_out(model: TrainedModel | None, catalogue: Catalogue, log: Log, held: Mask) -> Floats:
     return Evaluator(log, catalogue, held).predict(model)
-
-
-def log_losses(correct: Floats, probability: Floats) -> Floats:
-    return -np.log(np.where(correct > 0, probability, 1 - probability))
 
 
 def calibration_curve(correct: Floats, probability: Floats) -> list[tuple[float, float, int]]:

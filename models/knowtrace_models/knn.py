@@ -19,7 +19,19 @@ from knowtrace_models.calibration import example_link, fit_linked
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.history import at_asks, cell_changes, history_size, response_matrix, run_on_history
 from knowtrace_models.log import ASKED, Log
-from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Params, Predictor, Recipe, Shape, States, Tried
+from knowtrace_models.protocol import (
+    FOR_COMPARISON,
+    Cost,
+    Fitting,
+    Kind,
+    Learner,
+    Params,
+    Predictor,
+    Recipe,
+    Shape,
+    States,
+    Tried,
+)
 from knowtrace_models.storage import storable
 
 MOST_NEIGHBOURS = 10_000_000
@@ -248,4 +260,11 @@ _EXAMPLES = [
     example_link(NearestStudents(_STARTS, _NUMBERS, np.zeros(0), 1, 1)),
     example_link(NearestQuestions(_STARTS, _NUMBERS, np.zeros(0, np.bool_), 1)),
 ]
-KNN = Kind("knn", "The k nearest students, or questions.", KnnParams, Learner(fit, _cost, _EXAMPLES), _candidates)
+KNN = Kind(
+    "knn",
+    "The k nearest students, or questions.",
+    KnnParams,
+    Learner(fit, _cost, _EXAMPLES),
+    _candidates,
+    unpromising=lambda shape: FOR_COMPARISON,
+)

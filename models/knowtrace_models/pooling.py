@@ -46,10 +46,13 @@ class Pooled:
         values = look_up(self.value, questions, np.nan)
         unseen = np.isnan(values)
         if unseen.any():
-            new = questions[unseen]
-            skills = catalogue.skills.total(new, self.skill_effects) * _skill_weight(catalogue, new)
-            values[unseen] = self.mean + skills + catalogue.path.total(new, self.path_effects)
+            values[unseen] = self.placed(questions[unseen], catalogue)
         return values
+
+    def placed(self, questions: NDArray[Any], catalogue: Catalogue) -> Floats:
+        """The values without their own parts."""
+        skills = catalogue.skills.total(questions, self.skill_effects) * _skill_weight(catalogue, questions)
+        return self.mean + skills + catalogue.path.total(questions, self.path_effects)
 
 
 def _skill_weight(catalogue: Catalogue, questions: NDArray[Any]) -> Floats:

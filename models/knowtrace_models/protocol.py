@@ -34,12 +34,18 @@ class States(NamedTuple):
     capacity: Ints
     """How many responses each state has room for. One that outgrows its room is rebuilt with more."""
 
+    def after(self, size: Ints | int) -> "States":
+        """What is left of each state after its first floats."""
+        return States(self.values, self.start + size, self.capacity)
 
-class Predictor(Protocol):
-    """Fitted parameters: a frozen dataclass marked `@storable`, with nothing under a student's id."""
 
+class Stateful(Protocol):
     def state_size(self, capacity: Ints) -> Ints:
         """The number of floats in a state with room for so many responses."""
+
+
+class Predictor(Stateful, Protocol):
+    """Fitted parameters: a frozen dataclass marked `@storable`, with nothing under a student's id."""
 
     def run(self, states: States, steps: Log, catalogue: Catalogue) -> Floats:
         """Take each student's steps in order: a response advances their state in place, and an ask reads it.
@@ -49,21 +55,26 @@ class Predictor(Protocol):
         """
 
 
-def blank_states(predictor: Predictor, capacity: Ints) -> States:
-    sizes = predictor.state_size(capacity)
+def blank_states(owner: Stateful, capacity: Ints) -> States:
+    sizes = owner.state_size(capacity)
     return States(np.zeros(sizes.sum()), np.cumsum(sizes) - sizes, capacity)
 
 
-def joint_size(parts: Sequence[Predictor], capacity: Ints) -> Ints:
+def joint_size(parts: Sequence[Stateful], capacity: Ints) -> Ints:
     """The size of a state that holds one of each part, end to end."""
     return sum((part.state_size(capacity) for part in parts), np.zeros_like(capacity))
 
 
+def shares_of(parts: Sequence[Stateful], states: States) -> Iterator[States]:
+    """Each part's own share of such states."""
+    yield states
+    for part in parts[:-1]:
+        states = states.after(part.state_size(states.capacity))
+        yield states
+
+
 def run_each(parts: Sequence[Predictor], states: States, steps: Log, catalogue: Catalogue) -> Iterator[Floats]:
-    """Run each part on its own share of such states."""
-    for part in parts:
-        yield part.run(states, steps, catalogue)
-        states = states._replace(start=states.start + part.state_size(states.capacity))
+    return (part.run(share, steps, catalogue) for part, share in zip(parts, shares_of(parts, states), strict=True))
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,8 @@ class Fitting:
     """An iterative fit adds its predictor here after each round or so, with the round's number, for the loss curves."""
     findings: dict[str, Any] = field(default_factory=dict)
     """Whatever else the fit has for the report."""
+    settled: dict[str, Any] = field(default_factory=dict)
+    """Open parameters that the fit chose as it went, such as when to stop. They complete its recipe."""
 
     @property
     def random(self) -> np.random.Generator:
@@ -96,6 +109,15 @@ class Shape(NamedTuple):
     responses: int
     students: int
     questions: int
+    skills_per_response: float = 1.0
+    ordered: bool = True
+    """Whether the order of a student's responses carries information."""
+    timed: bool = True
+
+
+NEEDS_ORDER = "It learns from the order of the responses, which carries no information here."
+IGNORES_ORDER = "It ignores the order of the responses, which carries information here."
+FOR_COMPARISON = "It is there to repeat published work. Other models do its job better."
 
 
 class Cost(NamedTuple):
@@ -119,8 +141,8 @@ class Tried(Protocol):
     def correct(self) -> Floats: ...
 
 
-QuestionParameters: TypeAlias = dict[str, Floats]
-"""Named arrays by question number, with NaN where a question has no such value."""
+Parameters: TypeAlias = dict[str, Floats]
+"""Named arrays by the number of a question or a skill, with NaN where it has no such value."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +152,8 @@ class Learner:
     """A parameter that is still open counts at its dearest."""
     examples: Sequence[Predictor] = ()
     """The smallest predictors that between them use every kernel of this model. A server runs them at start."""
-    question_parameters: Callable[[Any, Catalogue], QuestionParameters] | None = None
+    question_parameters: Callable[[Any, Catalogue], Parameters] | None = None
+    skill_parameters: Callable[[Any], Parameters] | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +169,10 @@ class Kind:
     """The complete recipes to try, safest first, given the user's recipe and the best trial of each of its members."""
     members: Callable[[Any, Shape, float], list["Recipe"]] | None = None
     """For a kind that is made of others: the recipes that have to be searched before its own can be completed."""
+    unpromising: Callable[[Shape], str | None] = lambda shape: None
+    """Why `auto` should not spend its budget on this kind for such a course, if it should not."""
+    explain: Callable[[Any, Shape, float, Sequence[Tried], Tried], dict[str, Any]] = lambda *_: {}
+    """What the report says of the search, given the members' trials and the winner."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from knowtrace_models.auto import AUTO
 from knowtrace_models.bias import BIAS
+from knowtrace_models.bkt import BKT
 from knowtrace_models.blends.bagging import BAGGING
 from knowtrace_models.blends.ensemble import ENSEMBLE
 from knowtrace_models.catalogue import make_catalogue
@@ -17,11 +18,14 @@ from knowtrace_models.irt import IRT
 from knowtrace_models.knn import KNN
 from knowtrace_models.log import ASKED, make_log
 from knowtrace_models.protocol import Kind, ModelError, Recipe, blank_states
+from knowtrace_models.recurrent import RECURRENT
 from knowtrace_models.svd import SVD
+from knowtrace_models.tracer import TRACER
 
 # `auto` tries them in this order while its budget lasts, and keeps the earlier of two that it cannot tell apart.
 KINDS: dict[str, Kind] = {
-    kind.name: kind for kind in (AUTO, BIAS, IRT, BIASED_MF, FOREST, ENSEMBLE, SVD, MF, KNN, BAGGING)
+    kind.name: kind
+    for kind in (AUTO, BIAS, IRT, TRACER, RECURRENT, BKT, BIASED_MF, FOREST, SVD, MF, KNN, ENSEMBLE, BAGGING)
 }
 
 

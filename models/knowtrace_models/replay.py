@@ -1,16 +1,18 @@
 """Running a predictor over whole histories, with asks placed among the responses."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from knowtrace_models.arrays import Floats, Ints, Mask
 from knowtrace_models.catalogue import Catalogue
-from knowtrace_models.log import ASKED, Log, make_asks, student_bounds
-from knowtrace_models.protocol import Predictor, blank_states
+from knowtrace_models.log import ASKED, Log, make_asks, renumbered, student_bounds
+from knowtrace_models.pace import SITTING_S
+from knowtrace_models.protocol import Predictor, Stateful, States, blank_states
 
 _FLOATS_AT_ONCE = 1 << 21
-_SITTING_S = 1800
+_FLOATS_PER_STEP = 64  # of working memory
 
 
 def hold_out(log: Log, random: np.random.Generator, share: float = 0.15) -> Mask:
@@ -38,6 +40,15 @@ def thinned(log: Log, rows: Mask, most: int, random: np.random.Generator) -> Mas
     return kept
 
 
+def to_stop_on(log: Log, random: np.random.Generator) -> Mask:
+    """The responses that an iterative fit keeps back, to see when it has stopped gaining. Where there are enough
+    students, they are whole histories, which is cheaper to score."""
+    if len(student_bounds(log)) < 200:
+        return hold_out(log, random, share=0.06)
+    whole = thinned(log, np.ones(len(log), np.bool_), min(len(log) // 12, 50_000), random)
+    return whole if whole.mean() < 0.25 else hold_out(log, random, share=0.06)
+
+
 class Rehearsal(NamedTuple):
     """Histories, and an ask just before some of their responses."""
 
@@ -51,13 +62,24 @@ class Rehearsal(NamedTuple):
         log, before = log[needed], np.flatnonzero(asked[needed])
         # In a sitting, a question is asked when the last is answered: thinking time would give the outcome away.
         times, previous = log["time"].copy(), log["time"][:-1]
-        same_sitting = (log["student"][1:] == log["student"][:-1]) & (times[1:] - previous < _SITTING_S)
+        same_sitting = (log["student"][1:] == log["student"][:-1]) & (times[1:] - previous < SITTING_S)
         times[1:][same_sitting] = previous[same_sitting]
         return cls(log, make_asks(log["student"][before], log["question"][before], times[before]), before)
 
     @property
     def correct(self) -> Floats:
         return self.log["correct"][self.before].astype(np.float64)
+
+
+def batches(owner: Stateful, log: Log) -> Iterator[tuple[slice, States, Log]]:
+    """Some students at a time, to bound the memory: their rows, blank states, and those rows with their own numbers."""
+    bounds = student_bounds(log)
+    lengths = np.diff(bounds)
+    batch = np.cumsum(owner.state_size(lengths) + _FLOATS_PER_STEP * lengths) // _FLOATS_AT_ONCE
+    for students in np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(batch)) + 1):
+        if len(students):
+            rows = slice(bounds[students[0]], bounds[students[-1] + 1])
+            yield rows, blank_states(owner, lengths[students]), renumbered(log[rows])
 
 
 def replay(predictor: Predictor, catalogue: Catalogue, log: Log, asks: Log, before: Ints) -> Floats:
@@ -67,15 +89,9 @@ def replay(predictor: Predictor, catalogue: Catalogue, log: Log, asks: Log, befo
     """
     order = np.lexsort((asks["student"], before))
     steps = np.insert(log, before[order], asks.take(order))
-    bounds = student_bounds(steps)
-    lengths = np.diff(bounds)
     logits = np.empty(len(steps))
-    batches = np.cumsum(predictor.state_size(lengths) + lengths) // _FLOATS_AT_ONCE
-    for students in np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(batches)) + 1):
-        if len(students):
-            rows = slice(bounds[students[0]], bounds[students[-1] + 1])
-            steps["student"][rows] = np.repeat(np.arange(len(students)), lengths[students])
-            logits[rows] = predictor.run(blank_states(predictor, lengths[students]), steps[rows], catalogue)
+    for rows, states, some in batches(predictor, steps):
+        logits[rows] = predictor.run(states, some, catalogue)
     answers = np.empty(len(asks))
     answers[order] = logits[steps["correct"] == ASKED]
     return answers

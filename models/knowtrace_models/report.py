@@ -8,8 +8,9 @@ import numpy as np
 
 from knowtrace_models.arrays import Floats, Mask
 from knowtrace_models.catalogue import Catalogue
-from knowtrace_models.evaluation import Evaluator, calibration_curve, log_losses, score
+from knowtrace_models.evaluation import Evaluator, calibration_curve, score
 from knowtrace_models.log import Log
+from knowtrace_models.losses import log_losses
 from knowtrace_models.progress import Progress
 from knowtrace_models.replay import thinned
 from knowtrace_models.search import Fit

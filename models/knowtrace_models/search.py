@@ -10,9 +10,10 @@ import numpy as np
 from knowtrace_models.arrays import Floats, Mask
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.costs import fits_of, own_cost
-from knowtrace_models.evaluation import Evaluator, Scores, log_losses, score
+from knowtrace_models.evaluation import Evaluator, Scores, score
 from knowtrace_models.groups import GroupEffects
 from knowtrace_models.log import Log, make_asks, renumbered
+from knowtrace_models.losses import gains_beyond_luck
 from knowtrace_models.progress import Progress, shares, side_by_side, silent
 from knowtrace_models.protocol import Fitting, ModelError, Predictor, Recipe, Shape
 from knowtrace_models.replay import replay
@@ -20,14 +21,6 @@ from knowtrace_models.trained import Seen, TrainedModel
 
 LEAST_TO_COMPARE = 100
 """Fewer held-out responses than this say more about luck than about two models."""
-# The best of many tuned candidates gains about this much in summed log loss by luck alone. In a small class that is
-# more than any real difference.
-_LUCK = 5.0
-_LEAST_GAIN = 2e-4  # of log loss; less is not worth a more complex model
-
-
-def shape_of(log: Log) -> Shape:
-    return Shape(len(log), *(int(np.count_nonzero(np.bincount(log[side]))) for side in ("student", "question")))
 
 
 class Fit(NamedTuple):
@@ -54,10 +47,11 @@ class Fitter:
         asks = make_asks(0, np.arange(-1, len(self._seen.total)))
         if not np.isfinite(replay(predictor, self._catalogue, history, asks, np.full(len(asks), len(history)))).all():
             raise ModelError(f"Fitting {recipe.kind.name} gave values that are not finite. Try other parameters.")
-        return Fit(TrainedModel(recipe, predictor, self._seen, self._groups), fitting.stages, fitting.findings)
+        model = TrainedModel(recipe.but(**fitting.settled), predictor, self._seen, self._groups)
+        return Fit(model, fitting.stages, fitting.findings)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     recipe: Recipe
     fit: Fit
@@ -68,8 +62,8 @@ class Trial:
 class Search:
     """One split of a log, and every trial on it. A recipe that two searches share is fitted once."""
 
-    def __init__(self, log: Log, catalogue: Catalogue, held: Mask, seed: int, most_bytes: float) -> None:
-        self._shape, self._most_bytes = shape_of(log), most_bytes
+    def __init__(self, log: Log, catalogue: Catalogue, shape: Shape, held: Mask, seed: int, most_bytes: float) -> None:
+        self._shape, self._most_bytes = shape, most_bytes
         self._fitter, self.evaluator = Fitter(log[~held], catalogue, seed), Evaluator(log, catalogue, held)
         self._winners: dict[Recipe, Trial] = {}
         self.scores: dict[Recipe, Scores] = {}
@@ -95,8 +89,12 @@ class Search:
         progress(1)
         return self._winners[recipe]
 
+    def explain(self, recipe: Recipe) -> dict[str, Any]:
+        members = [self.best(member) for member in recipe.members(self._shape, self._most_bytes)]
+        return recipe.kind.explain(recipe.params, self._shape, self._most_bytes, members, self.best(recipe))
+
     def _choose(self, candidates: list[Recipe], progress: Progress) -> Trial:
-        """A later candidate has to beat the best so far by more than luck would, and than the difference's error."""
+        """A later candidate has to beat the best so far by more than luck."""
         if len(self.evaluator.correct) < LEAST_TO_COMPARE:
             candidates = candidates[:1]
         trials = side_by_side([partial(self._try, candidate) for candidate in candidates], progress)
@@ -104,11 +102,8 @@ class Search:
         for trial in trials:
             if len(trial.correct) and trial.recipe not in self.scores:
                 self.scores[trial.recipe] = score(trial.correct, trial.probability)
-            if best:
-                gains = log_losses(best.correct, best.probability) - log_losses(trial.correct, trial.probability)
-                if gains.mean() <= max(_LEAST_GAIN, _LUCK / len(gains), gains.std() / np.sqrt(len(gains))):
-                    continue
-            best = trial
+            if not best or gains_beyond_luck(trial.correct, best.probability, trial.probability):
+                best = trial
         assert best
         return best
 
@@ -117,4 +112,4 @@ class Search:
             return self._winners[recipe]
         fitted = {each: trial.fit.model.predictor for each, trial in self._winners.items()}
         fit = self._fitter.fit(recipe, progress, fitted)
-        return Trial(recipe, fit, self.evaluator.predict(fit.model), self.evaluator.correct)
+        return Trial(fit.model.recipe, fit, self.evaluator.predict(fit.model), self.evaluator.correct)

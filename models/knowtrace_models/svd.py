@@ -16,7 +16,19 @@ from knowtrace_models.calibration import example_link, fit_linked
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.history import at_asks, cell_changes, history_size, response_matrix, run_on_history
 from knowtrace_models.log import ASKED, Log
-from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Params, Predictor, Recipe, Shape, States, Tried
+from knowtrace_models.protocol import (
+    FOR_COMPARISON,
+    Cost,
+    Fitting,
+    Kind,
+    Learner,
+    Params,
+    Predictor,
+    Recipe,
+    Shape,
+    States,
+    Tried,
+)
 from knowtrace_models.storage import storable
 
 
@@ -92,5 +104,10 @@ def _cost(params: SvdParams, shape: Shape) -> Cost:
 
 _EXAMPLE = example_link(Projection(np.zeros(2), np.zeros((2, 2))))
 SVD = Kind(
-    "svd", "A truncated SVD, with gaps filled by means.", SvdParams, Learner(fit, _cost, [_EXAMPLE]), _candidates
+    "svd",
+    "A truncated SVD, with gaps filled by means.",
+    SvdParams,
+    Learner(fit, _cost, [_EXAMPLE]),
+    _candidates,
+    unpromising=lambda shape: FOR_COMPARISON,
 )

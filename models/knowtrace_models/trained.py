@@ -11,7 +11,7 @@ from knowtrace_models.arrays import Floats, Mask, sums
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.groups import GroupEffects
 from knowtrace_models.log import Log
-from knowtrace_models.protocol import Predictor, QuestionParameters, Recipe
+from knowtrace_models.protocol import Parameters, Predictor, Recipe
 
 
 @storage.storable
@@ -49,10 +49,14 @@ class TrainedModel:
         """Whether it contains students' own responses, so that erasing a student must delete it."""
         return any(getattr(part, "holds_student_rows", False) for part in storage.parts(self.predictor))
 
-    def question_parameters(self, catalogue: Catalogue) -> QuestionParameters | None:
+    def question_parameters(self, catalogue: Catalogue) -> Parameters | None:
         """None for a model whose parameters mean nothing to a person."""
         describe = self.recipe.kind.learner and self.recipe.kind.learner.question_parameters
         return describe(self.predictor, catalogue) if describe else None
+
+    def skill_parameters(self) -> Parameters | None:
+        describe = self.recipe.kind.learner and self.recipe.kind.learner.skill_parameters
+        return describe(self.predictor) if describe else None
 
     def to_bytes(self) -> bytes:
         content = {"predictor": self.predictor, "seen": self.seen, "groups": self.groups}

@@ -13,10 +13,11 @@ from knowtrace_models.costs import fits_of, within_memory
 from knowtrace_models.evaluation import Evaluator, Scores, score
 from knowtrace_models.log import Log
 from knowtrace_models.progress import Progress, part_of, shares, silent
-from knowtrace_models.protocol import ModelError, Recipe
+from knowtrace_models.protocol import ModelError, Recipe, Shape
 from knowtrace_models.replay import hold_out
 from knowtrace_models.report import describe, loss_curve
-from knowtrace_models.search import LEAST_TO_COMPARE, Fitter, Search, shape_of
+from knowtrace_models.search import LEAST_TO_COMPARE, Fitter, Search
+from knowtrace_models.shape import shape_of
 from knowtrace_models.trained import Seen, TrainedModel
 
 _BASELINE = Recipe(BIAS, BiasParams())
@@ -67,16 +68,17 @@ def train(
     >>> [trial.recipe.params.kind for trial in training.trials]
     ['1pl', '2pl', '3pl']
     """
-    with within_memory([recipe], shape_of(log), most_bytes):
-        return _train(recipe, log, catalogue, seed, progress, most_bytes)
+    shape = shape_of(log, catalogue)
+    with within_memory([recipe], shape, most_bytes):
+        return _train(recipe, log, catalogue, shape, seed, progress, most_bytes)
 
 
 def _train(
-    recipe: Recipe, log: Log, catalogue: Catalogue, seed: int, progress: Progress, most_bytes: float
+    recipe: Recipe, log: Log, catalogue: Catalogue, shape: Shape, seed: int, progress: Progress, most_bytes: float
 ) -> Training:
     held = hold_out(log, np.random.default_rng(seed))
-    search = Search(log, catalogue, held, seed, most_bytes)
-    searched = 0.85 if len(fits_of(recipe, shape_of(log), most_bytes)) > 3 else 0.55
+    search = Search(log, catalogue, shape, held, seed, most_bytes)
+    searched = 0.85 if recipe.kind.learner and len(fits_of(recipe, shape, most_bytes)) > 3 else 0.55
     best = search.best(recipe, part_of(progress, 0, searched - 0.05))
     trials = [Scored(*trial) for trial in search.scores.items()]
     validation = baseline = report = None
@@ -85,6 +87,7 @@ def _train(
         validation, baseline = search.scores[best.recipe], search.scores[plain.recipe]
         report = describe(best.correct, best.probability, plain.probability, search.evaluator.student.total)
         report["loss_curve"] = loss_curve(best.fit, log, catalogue, held, part_of(progress, searched - 0.05, searched))
+        report |= search.explain(recipe)
     chosen = best.recipe
     del search, best
     model, _, findings = Fitter(log, catalogue, seed).fit(chosen, part_of(progress, searched, 1))
@@ -100,13 +103,14 @@ def compare(
     most_bytes: float = np.inf,
 ) -> list[Scored]:
     """Each recipe at its best, on one and the same split."""
-    with within_memory(recipes, shape_of(log), most_bytes):
+    shape = shape_of(log, catalogue)
+    with within_memory(recipes, shape, most_bytes):
         held = hold_out(log, np.random.default_rng(seed))
         if held.sum() < LEAST_TO_COMPARE:
             raise ModelError(
                 f"Only {held.sum()} responses could be held out, and a comparison needs {LEAST_TO_COMPARE}."
             )
-        search = Search(log, catalogue, held, seed, most_bytes)
+        search = Search(log, catalogue, shape, held, seed, most_bytes)
         chosen = [
             search.best(*each).recipe for each in zip(recipes, shares(progress, search.seconds(recipes)), strict=True)
         ]

@@ -1,5 +1,6 @@
 """Decision trees as flat arrays, and the one kernel that serves them."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,21 +36,49 @@ class Trees:
         for tree, root in zip(trees, roots, strict=True):
             both = np.column_stack([tree.children_left, tree.children_right])
             children.append(root + np.where(both < 0, np.arange(len(both))[:, None], both))
-        exact = np.concatenate([tree.threshold for tree in trees])
-        nearest = exact.astype(np.float32)  # features are float32, so the float32 at or below a threshold splits alike
         return cls(
             roots,
             np.array([tree.max_depth for tree in trees]),
             np.concatenate([np.maximum(tree.feature, 0) for tree in trees]).astype(np.uint32),
-            np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest),
+            _rounded_down(np.concatenate([tree.threshold for tree in trees])),
             np.concatenate(children).astype(np.uint32),
             np.concatenate([tree.value[:, 0, 1] for tree in trees]).astype(np.float32),
         )
+
+    @classmethod
+    def from_booster(cls, dumped: Sequence[Any]) -> "Trees":
+        """From the `tree_info` of a LightGBM model's dump."""
+        nodes: list[tuple[int, float, int, int, float]] = []
+
+        def add(node: Any) -> int:
+            """Returns the depth."""
+            place = len(nodes)
+            nodes.append((0, 0.0, place, place, node.get("leaf_value", 0.0)))
+            if "leaf_value" in node:
+                return 0
+            left, right = add(node["left_child"]), len(nodes)
+            nodes[place] = (node["split_feature"], node["threshold"], place + 1, right, 0.0)
+            return 1 + max(left, add(node["right_child"]))
+
+        trees = np.array([(len(nodes), add(tree["tree_structure"])) for tree in dumped], np.int64).reshape(-1, 2)
+        table = np.array(nodes).reshape(-1, 5)
+        feature, children = table[:, 0].astype(np.uint32), table[:, 2:4].astype(np.uint32)
+        roots, depths = trees.T.copy()
+        return cls(roots, depths, feature, _rounded_down(table[:, 1]), children, table[:, 4].astype(np.float32))
+
+    def first(self, count: int) -> "Trees":
+        return dataclasses.replace(self, roots=self.roots[:count], depths=self.depths[:count])
 
     def total(self, rows: NDArray[np.float32]) -> Floats:
         """The sum over the trees of each row's leaf."""
         nodes = (self.feature, self.threshold, self.children, self.value)
         return _walk(np.ascontiguousarray(rows), self.roots, self.depths, *nodes)
+
+
+def _rounded_down(thresholds: Floats) -> NDArray[np.float32]:
+    """Features are float32, so the float32 at or below a threshold splits alike."""
+    nearest = thresholds.astype(np.float32)
+    return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 @kernel

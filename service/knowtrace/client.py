@@ -165,7 +165,7 @@ class Course:
         cursor: int | None = 0
         while cursor is not None:
             page = self._request("GET", f"{self._path}/{route}", cursor=cursor, limit=1000)
-            yield from page["questions"]
+            yield from page[route.rpartition("/")[2]]
             cursor = page["next"]
 
     def predict(
@@ -253,6 +253,9 @@ class Course:
 
     def question_parameters(self, version: int) -> Iterator[replies.QuestionParameters]:
         return self._pages(f"models/{version}/questions")
+
+    def skill_parameters(self, version: int) -> Iterator[replies.SkillParameters]:
+        return self._pages(f"models/{version}/skills")
 
     def activate(self, version: int) -> replies.Version:
         """Promote a version or roll back to it. This pins it."""

@@ -274,6 +274,40 @@ class Feature(TypedDict):
 
 
 @documented()
+class Importance(TypedDict):
+    name: str
+    share: float
+    """Of what all the trees' splits gained."""
+
+
+@documented()
+class CourseShape(TypedDict):
+    responses: int
+    students: int
+    questions: int
+    skills_per_response: float
+    ordered: bool
+    """Whether the order of a student's responses carries information."""
+    timed: bool
+
+
+@documented()
+class Considered(TypedDict):
+    model: str
+    log_loss: float | None
+    """Of its best parameters on the held-out responses. Null if it was not tried."""
+    weight: float
+    """Of its logit in the version. 0 if it is left out."""
+    reason: str
+
+
+@documented()
+class Choice(TypedDict):
+    course: CourseShape
+    models: list[Considered]
+
+
+@documented()
 class Report(TypedDict):
     confusion: Decision
     """At a threshold of 0.5."""
@@ -285,7 +319,11 @@ class Report(TypedDict):
     loss_curve: list[LossPoint]
     by_history: list[HistoryBand]
     features: NotRequired[list[Feature]]
-    """Best first, for a model that has named features."""
+    """Of `forest`, best first."""
+    importances: NotRequired[list[Importance]]
+    """Of the features that `tracer` uses, greatest first."""
+    choice: NotRequired[Choice]
+    """What `auto` saw, what it tried, and why it kept or left each model."""
 
 
 @documented()
@@ -304,6 +342,21 @@ class QuestionParameters(TypedDict):
 @documented()
 class QuestionParametersPage(TypedDict):
     questions: list[QuestionParameters]
+    next: int | None
+    """The `cursor` of the next page, or null on the last."""
+
+
+@documented()
+class SkillParameters(TypedDict):
+    skill_id: str
+    responses: int
+    """In the version's training."""
+    parameters: dict[str, float]
+
+
+@documented()
+class SkillParametersPage(TypedDict):
+    skills: list[SkillParameters]
     next: int | None
     """The `cursor` of the next page, or null on the last."""
 

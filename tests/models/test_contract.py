@@ -39,6 +39,8 @@ OPTIONS = [
     ("biased_mf", {"k": 1, "l2": 0}),
     ("forest", {"trees": 20, "leaf_size": 30, "smote": True, "select": 8}),
     ("forest", {"learner": "logistic"}),
+    ("tracer", {"trees": 15, "depth": 3}),
+    ("recurrent", {"units": 15, "epochs": 2}),
     ("ensemble", {"members": [{"model": "svd"}], "clusters": 2, "sensitive_to": "wrong", "weights": [0.3, 0.5, 0.2]}),
 ]
 RECIPES = [recipe(name) for name in KINDS] + [recipe(*each) for each in OPTIONS]

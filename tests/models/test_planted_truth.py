@@ -117,9 +117,10 @@ def test_no_answer_moves_an_ability_the_wrong_way(name, outcome):
     assert (np.sign(np.diff(logits)) == 2 * outcome - 1).all()
 
 
-def test_auto_finds_the_factors_where_students_differ_by_skill():
+def test_auto_finds_the_factors_where_students_differ_by_skills_that_nobody_has_named():
     course = simulate(students=400, questions=60, skills=4, responses=40_000, aptitude_spread=1.5, learning_rate=0)
-    training = train(recipe(), course.log, course.catalogue)
+    rows = course.log[np.random.default_rng(0).permutation(len(course.log))]
+    training = train(recipe(), make_log(rows["student"], rows["question"], rows["correct"]), make_catalogue())
     best_irt = min(trial.scores["log_loss"] for trial in training.trials if trial.recipe.kind.name == "irt")
     assert any(isinstance(part, Factors) for part in parts(training.model.predictor))
     assert training.validation["log_loss"] < best_irt - 0.03

@@ -26,7 +26,7 @@ from knowtrace_models.costs import own_cost, within_memory
 from knowtrace_models.knn import MOST_NEIGHBOURS
 from knowtrace_models.pooling import Pooled
 from knowtrace_models.protocol import Recipe, Shape
-from knowtrace_models.search import shape_of
+from knowtrace_models.shape import shape_of
 from knowtrace_models.training import contest, fit
 
 COURSE = simulate(students=100, questions=40, responses=5000)
@@ -72,20 +72,6 @@ def test_evaluating_in_small_batches_changes_nothing(monkeypatch):
     assert np.array_equal(predict_held_out(model, CATALOGUE, LOG, held), at_once)
 
 
-def test_auto_tries_every_registered_model_and_keeps_the_best():
-    training = train(recipe(), LOG, CATALOGUE)
-    assert {trial.recipe.kind.name for trial in training.trials} == set(KINDS) - {"auto"}
-    assert training.validation["log_loss"] < min(trial.scores["log_loss"] for trial in training.trials) + 0.005
-    assert training.validation["log_loss"] <= training.baseline["log_loss"]
-    assert training.model.seen.total.sum() == len(LOG)
-
-
-def test_auto_does_not_mistake_luck_for_a_gain_in_one_class():
-    classes = (simulate(25, 20, 1, 500, aptitude_spread=0, learning_rate=0, seed=seed) for seed in range(10))
-    chosen = [train(recipe(), course.log, course.catalogue).model.recipe.kind.name for course in classes]
-    assert sum(name in ("bias", "irt") for name in chosen) >= 9
-
-
 def test_a_null_parameter_is_one_that_is_left_out():
     assert recipe("forest", {"trees": None}) == recipe("forest")
     assert recipe("bagging", {"members": [{"model": "irt", "params": None}]}).params.recipes() == [recipe("irt")]
@@ -97,16 +83,6 @@ def test_the_memory_of_a_blend_grows_with_its_members():
     assert own_cost(many, shape).bytes - own_cost(one, shape).bytes > 19 * 5 * MOST_NEIGHBOURS
 
 
-def test_auto_keeps_to_its_budget_and_to_the_memory():
-    def tried(budget_s, most_bytes=np.inf):
-        training = train(recipe("auto", {"budget_s": budget_s}), LOG, CATALOGUE, most_bytes=most_bytes)
-        return {trial.recipe.kind.name for trial in training.trials}
-
-    assert tried(0) == {"bias"}
-    assert {"bias", "irt"} <= tried(0.5) <= set(KINDS) - {"forest", "ensemble"}
-    assert "forest" not in tried(60, own_cost(recipe("forest"), shape_of(LOG)).bytes - 1)
-
-
 def test_a_model_that_cannot_fit_in_memory_says_so_before_it_starts():
     heard = []
     with pytest.raises(ModelError, match=r"knn would need about \d+ MB for 5,000 responses, and has 100 MB"):
@@ -115,7 +91,7 @@ def test_a_model_that_cannot_fit_in_memory_says_so_before_it_starts():
 
 
 def test_no_more_fits_run_at_once_than_the_memory_holds():
-    asked, shape = recipe("irt"), shape_of(LOG)
+    asked, shape = recipe("irt"), shape_of(LOG, CATALOGUE)
     for most_bytes, workers in ((own_cost(asked, shape).bytes, 1), (np.inf, 8)):
         with parallel_config(n_jobs=8), within_memory([asked], shape, most_bytes):
             assert effective_n_jobs(None) == workers

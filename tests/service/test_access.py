@@ -21,6 +21,7 @@ READ = {
     "get_student",
     "get_threshold",
     "list_question_parameters",
+    "list_skill_parameters",
     "list_model_kinds",
     "list_jobs",
     "get_job",

@@ -184,7 +184,9 @@ def test_at_leaves_out_the_students_later_responses(server, course, path, model)
     ]
     questions, then = ["question-1", "new", "nothing"], []
     for row in history:
-        then += course.predict_many([("ada", question) for question in questions])["predictions"]
+        then += course.predict_many([("ada", question) for question in questions], at=row["answered_at"] - 100)[
+            "predictions"
+        ]
         course.post_responses([row])
     pairs = [
         {"student_id": "ada", "question_id": q, "at": row["answered_at"] - 100} for row in history for q in questions
@@ -203,7 +205,7 @@ def test_the_evaluator_and_the_service_give_the_same_probabilities(shared, cours
     later, served = responses_of(simulate(students=5, questions=33, responses=80, end=1_750_000_000, seed=2)), {}
     for number, row in enumerate(later):
         row["student_id"] = row["student_id"].replace("student-0", "newcomer")
-        served[number] = chance(course, row["student_id"], row["question_id"])
+        served[number] = chance(course, row["student_id"], row["question_id"], at=row["answered_at"] - 0.5)
         course.post_responses([row])
 
     with shared.database() as database, database.read() as connection:

@@ -53,7 +53,7 @@ def test_a_training_without_a_body_is_auto_and_serves_once_it_has_succeeded(serv
     )
     assert version["validation"] == job["result"]["validation"]
     assert version["validation"]["auc"] > 0.65
-    assert {trial["model"] for trial in version["trials"]} == set(KINDS) - {"auto"}
+    assert {trial["model"] for trial in version["trials"]} >= {"bias", "irt", "tracer"}
     assert course.model(1).items() > version.items()
 
 
@@ -181,6 +181,21 @@ def test_irts_parameters_are_listed_with_standard_errors(course):
     assert list(listed) == [f"question-{number}" for number in range(30)]
     assert np.corrcoef([each["difficulty"] for each in listed.values()], SMALL.difficulty)[0, 1] > 0.8
     assert all(0 < each["difficulty_se"] < 2 for each in listed.values())
+
+
+def test_bkts_parameters_are_listed_by_skill(server, course, path):
+    course.put_questions([{"question_id": "unanswered", "skills": ["unpractised"]}])
+    fill(course).train("bkt")
+    listed = list(course.skill_parameters(1))
+    assert sorted(each["skill_id"] for each in listed) == sorted({f"skill-{n}" for each in SMALL.skills for n in each})
+    assert all(0 < each["parameters"]["slip"] < 0.5 for each in listed)
+    page = server.http.get(f"{path}/models/1/skills?limit=2").json()
+    assert page["skills"] + server.http.get(f"{path}/models/1/skills?cursor={page['next']}").json()["skills"] == listed
+    course.train("auto")
+    assert {"bias", "tracer"} < {each["model"] for each in course.model(2)["report"]["choice"]["models"]}
+    course.train("irt")
+    with pytest.raises(KnowtraceError, match="Train bkt"):
+        list(course.skill_parameters(3))
 
 
 def test_an_evaluation_compares_models_and_stores_none(course):

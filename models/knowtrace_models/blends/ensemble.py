@@ -10,7 +10,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from knowtrace_models.arrays import logit
+from knowtrace_models.arrays import Floats, logit
 from knowtrace_models.blends.clusters import CLUSTERS, ClustersParams
 from knowtrace_models.blends.members import Blend, BlendParams, Member, Members, cost_of_members, fit_members
 from knowtrace_models.blends.sensitive import SENSITIVE, Outcome, SensitiveParams
@@ -65,6 +65,13 @@ def fit(fitting: Fitting, params: EnsembleParams) -> Blend:
     return blend
 
 
+def learn_weights(logits: Floats, correct: Floats) -> tuple[Floats, float]:
+    """A weight for each column, and the intercept."""
+    count = logits.shape[1]
+    line = fit_logistic(logits, correct, [1 / count] * count + [0], _FIRMNESS, least=0.001)
+    return line[:-1], float(line[-1])
+
+
 def _candidates(recipe: Recipe, shape: Shape, members: Sequence[Tried]) -> list[Recipe]:
     params = recipe.params
     assert isinstance(params, EnsembleParams)
@@ -81,8 +88,7 @@ def _candidates(recipe: Recipe, shape: Shape, members: Sequence[Tried]) -> list[
         weights = np.ones(len(members))
         for _ in range(2):  # the second time without the members that add nothing
             kept = weights >= _LEAST_SHARE * weights.sum()
-            line = fit_logistic(logits[:, kept], correct, [1 / kept.sum()] * kept.sum() + [0], _FIRMNESS, least=0.001)
-            weights[kept], weights[~kept], intercept = line[:-1], 0, line[-1]
+            weights[~kept], (weights[kept], intercept) = 0, learn_weights(logits[:, kept], correct)
     return [recipe.but(weights=weights.round(3).tolist(), intercept=round(float(intercept), 3))]
 
 

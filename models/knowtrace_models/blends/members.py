@@ -28,7 +28,7 @@ from knowtrace_models.protocol import (
 from knowtrace_models.storage import storable
 
 _MOST_FITS = 200
-_MOST_FITS_OF_AUTO = 3  # it may choose a blend of the default members
+_MOST_FITS_OF_AUTO = 3  # about as many as it ever blends
 
 
 class Member(Params):

@@ -16,7 +16,18 @@ from knowtrace_models.calibration import example_link, fit_linked
 from knowtrace_models.factorisation.fitting import BiasedMfParams, MfParams, fit_factors
 from knowtrace_models.factorisation.predictor import Factors
 from knowtrace_models.pooling import Pooled
-from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Predictor, Recipe, Shape, Tried
+from knowtrace_models.protocol import (
+    FOR_COMPARISON,
+    IGNORES_ORDER,
+    Cost,
+    Fitting,
+    Kind,
+    Learner,
+    Predictor,
+    Recipe,
+    Shape,
+    Tried,
+)
 
 _MF_FACTORS, _BIASED_FACTORS = [5, 25], [2, 12]
 _EPOCHS = [2, 5, 12]
@@ -58,6 +69,7 @@ MF = Kind(
         lambda params, shape: _biased_cost(_as_biased(params), shape),
     ),
     lambda recipe, shape, members: recipe.grid(k=_MF_FACTORS, epochs=_EPOCHS),
+    unpromising=lambda shape: FOR_COMPARISON,
 )
 BIASED_MF = Kind(
     "biased_mf",
@@ -65,4 +77,5 @@ BIASED_MF = Kind(
     BiasedMfParams,
     Learner(_fit_biased, _biased_cost, [example_link(Factors(Pooled.constant(0.5), np.zeros((2, 2)), np.ones(2)))]),
     _biased_candidates,
+    unpromising=lambda shape: IGNORES_ORDER if shape.ordered and shape.skills_per_response else None,
 )

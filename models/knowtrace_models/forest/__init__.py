@@ -157,4 +157,5 @@ FOREST = Kind(
     ForestParams,
     Learner(fit, _cost, [_EXAMPLE]),
     _candidates,
+    unpromising=lambda shape: "The tracer reads ordered histories better, and faster." if shape.ordered else None,
 )

@@ -15,7 +15,7 @@ from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.irt.fitting import IrtParams, fit
 from knowtrace_models.irt.predictor import Irt
 from knowtrace_models.pooling import Pooled
-from knowtrace_models.protocol import Cost, Kind, Learner, QuestionParameters, Recipe, Shape, Tried
+from knowtrace_models.protocol import Cost, Kind, Learner, Parameters, Recipe, Shape, Tried
 
 
 def _candidates(recipe: Recipe, shape: Shape, members: Sequence[Tried]) -> list[Recipe]:
@@ -27,7 +27,7 @@ def _cost(params: IrtParams, shape: Shape) -> Cost:
     return Cost(memory, seconds=(1e-6 * shape.responses + 2e-5 * shape.questions) * (1 if params.priors else 5))
 
 
-def _question_parameters(irt: Irt, catalogue: Catalogue) -> QuestionParameters:
+def _question_parameters(irt: Irt, catalogue: Catalogue) -> Parameters:
     easiness = irt.easiness.value
     questions, fitted = np.arange(len(easiness)), np.where(np.isnan(easiness), np.nan, 1)
     discrimination = irt.discrimination.of(questions, catalogue) * fitted

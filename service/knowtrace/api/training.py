@@ -13,6 +13,7 @@ from knowtrace.replies import (
     JobList,
     ModelKindList,
     QuestionParametersPage,
+    SkillParametersPage,
     Version,
     VersionList,
     VersionWithReport,
@@ -96,6 +97,14 @@ def list_question_parameters(
 ) -> QuestionParametersPage:
     """What the version has fitted for each question. `irt` gives standard errors too."""
     return inspection.question_parameters(call.database, course, version, cursor, limit)
+
+
+@router.get(f"{COURSE}/models/{{version}}/skills", openapi_extra=needs("read"))
+def list_skill_parameters(
+    call: Call, course: CourseName, version: Serial, cursor: Count = 0, limit: PageSize = 100
+) -> SkillParametersPage:
+    """What a `bkt` version has fitted for each skill: `prior`, `learn`, `forget`, `guess` and `slip`."""
+    return inspection.skill_parameters(call.database, course, version, cursor, limit)
 
 
 @router.post(f"{COURSE}/models/{{version}}/activate", openapi_extra=needs("admin"))

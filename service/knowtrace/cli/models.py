@@ -21,6 +21,7 @@ from knowtrace.cli.output import (
 app = typer.Typer(no_args_is_help=True, help="List model versions, activate one, or roll back.")
 
 _FEW = 100
+_TOP = 15
 VersionNumber: TypeAlias = Annotated[int, typer.Argument(metavar="VERSION", help="From `knowtrace models list`.")]
 
 
@@ -71,9 +72,11 @@ def show(context: typer.Context, course: CourseName, version: VersionNumber, as_
     print()
     trials = [(t["model"], *score_cells(t["validation"])[:3], settings_text(t["params"])) for t in found["trials"]]
     print_table(["tried", *SCORES[:3], "params"], trials)
-    if features := report.get("features"):
-        print()
-        _print_records(features)
+    choice = report.get("choice")
+    for records in (choice and choice["models"], report.get("features"), report.get("importances", [])[:_TOP]):
+        if records:
+            print()
+            _print_records(records)
     return None
 
 
@@ -105,6 +108,17 @@ def questions(context: typer.Context, course: CourseName, version: VersionNumber
     return _print_records(
         [{"question": q["question_id"], "responses": q["responses"], **q["parameters"]} for q in found]
     )
+
+
+@app.command()
+def skills(context: typer.Context, course: CourseName, version: VersionNumber, as_json: AsJson = False) -> None:
+    """List what a bkt version has fitted for each skill."""
+    found = list(connect(context).course(course).skill_parameters(version))
+    if as_json:
+        return print_json(found)
+    if not found:
+        return print("The version's questions had no skills.")
+    return _print_records([{"skill": s["skill_id"], "responses": s["responses"], **s["parameters"]} for s in found])
 
 
 @app.command()

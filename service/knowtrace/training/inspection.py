@@ -1,10 +1,13 @@
-"""Looking into a version: its decision thresholds, and what it has fitted for each question."""
+"""Looking into a version: its decision thresholds, and what it has fitted for each question and skill."""
+
+from collections.abc import Callable
 
 from knowtrace.errors import ConflictError, InvalidError
-from knowtrace.replies import Decision, QuestionParameters, QuestionParametersPage
+from knowtrace.replies import Decision, QuestionParameters, QuestionParametersPage, SkillParameters, SkillParametersPage
 from knowtrace.store import Database, catalogue, courses
 from knowtrace.training.versions import get_version, load_version
-from knowtrace_models import KINDS, Catalogue
+from knowtrace_models import KINDS, Catalogue, TrainedModel
+from knowtrace_models.protocol import Learner
 
 
 def threshold_for(
@@ -30,10 +33,7 @@ def question_parameters(
         model = load_version(connection, course, version)
         rows = catalogue.page_of_questions(connection, course.id, cursor, limit + 1)
     if (columns := model.question_parameters(Catalogue())) is None:
-        having = " or ".join(name for name, kind in KINDS.items() if kind.learner and kind.learner.question_parameters)
-        raise ConflictError(
-            f"Version {version} is {model.recipe.kind.name}, which has no such parameters. Train {having}."
-        )
+        raise _has_none(version, model, lambda learner: learner.question_parameters)
     trained = model.seen.total
     questions = [
         QuestionParameters(
@@ -45,3 +45,33 @@ def question_parameters(
         if row.number < len(trained) and trained[row.number]
     ]
     return QuestionParametersPage(questions=questions, next=rows[limit].number if len(rows) > limit else None)
+
+
+def skill_parameters(
+    database: Database, course_name: str, version: int, cursor: int, limit: int
+) -> SkillParametersPage:
+    """Of the skills that the version was trained on."""
+    with database.read() as connection:
+        course = courses.get(connection, course_name)
+        model = load_version(connection, course, version)
+        trained = model.seen.skills
+        numbers: list[int] = (cursor + trained[cursor:].nonzero()[0][: limit + 1]).tolist()
+        names = catalogue.skill_names(connection, course.id, numbers)
+    if (columns := model.skill_parameters()) is None:
+        raise _has_none(version, model, lambda learner: learner.skill_parameters)
+    skills = [
+        SkillParameters(
+            skill_id=names[number],
+            responses=int(trained[number]),
+            parameters={name: float(column[number]) for name, column in columns.items()},
+        )
+        for number in numbers[:limit]
+    ]
+    return SkillParametersPage(skills=skills, next=numbers[limit] if len(numbers) > limit else None)
+
+
+def _has_none(version: int, model: TrainedModel, wanted: Callable[[Learner], object]) -> ConflictError:
+    having = " or ".join(name for name, kind in KINDS.items() if kind.learner and wanted(kind.learner))
+    return ConflictError(
+        f"Version {version} is {model.recipe.kind.name}, which has no such parameters. Train {having}."
+    )

@@ -1,0 +1,106 @@
+"""A gated recurrent unit (Cho et al., 2014), forward and backward. Training and serving run the same forward kernel.
+
+    keep  = sigmoid(input_1 + hidden @ W_1)
+    reset = sigmoid(input_2 + hidden @ W_2)
+    fresh = tanh(input_3 + reset * (hidden @ W_3))
+    hidden' = keep * hidden + (1 - keep) * fresh
+
+Each row is worked out alone and in a fixed order, so its result does not depend on the rows that came with it.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowtrace_models.arrays import Ints, Mask, kernel
+
+Reals: TypeAlias = NDArray[Any]
+"""float32, except in the test of the gradients."""
+
+_F = np.float32  # a plain constant would make the arithmetic float64, and half as wide
+
+
+@kernel
+def _tanh(x: Any) -> Any:
+    """Lambert's continued fraction, cut after nine terms. It is within 1e-5, and it vectorises."""
+    x = min(max(x, _F(-6.2)), _F(6.2))
+    s = x * x
+    above = _F(34459425) + s * (_F(4729725) + s * (_F(135135) + s * (_F(990) + s)))
+    return x * above / (_F(34459425) + s * (_F(16216200) + s * (_F(945945) + s * (_F(13860) + s * _F(45)))))
+
+
+@kernel
+def _add_product(total: Reals, row: Reals, matrix: Reals) -> None:
+    whole = len(row) // 4 * 4
+    for i in range(0, whole, 4):
+        a, b, c, d = row[i], row[i + 1], row[i + 2], row[i + 3]
+        for j in range(len(total)):
+            total[j] += (a * matrix[i, j] + b * matrix[i + 1, j]) + (c * matrix[i + 2, j] + d * matrix[i + 3, j])
+    for i in range(whole, len(row)):
+        for j in range(len(total)):
+            total[j] += row[i] * matrix[i, j]
+
+
+@kernel
+def product(rows: Reals, matrix: Reals) -> Reals:
+    """`rows @ matrix`. BLAS is faster, but its last digits depend on the number of rows."""
+    result = np.zeros((len(rows), matrix.shape[1]), matrix.dtype)
+    for row in range(len(rows)):
+        _add_product(result[row], rows[row], matrix)
+    return result
+
+
+@kernel
+def advance(states: Reals, starts: Ints, answered: Mask, gates: Reals, weights: Reals) -> tuple[Reals, Reals]:
+    """Move the hidden state at `states[starts[step]:]` by each step that is answered, in order.
+
+    `gates` has the inputs of those steps, and is left with their three gates. Returns the hidden state before every
+    step, and `hidden @ W_3` for the answered ones.
+    """
+    size, done, half = len(weights), 0, _F(0.5)
+    before, carried = np.empty((len(starts), size), weights.dtype), np.empty((len(gates), size), weights.dtype)
+    own = np.empty(3 * size, weights.dtype)
+    for step, start in enumerate(starts):
+        hidden, old = states[start : start + size], before[step]
+        for j in range(size):
+            old[j] = hidden[j]
+        if answered[step]:
+            own[:] = 0
+            _add_product(own, old, weights)
+            gate, third = gates[done], carried[done]
+            for j in range(2 * size):
+                gate[j] = half + half * _tanh(half * (gate[j] + own[j]))
+            reset, fresh, own_third = gate[size:], gate[2 * size :], own[2 * size :]
+            for j in range(size):
+                third[j] = own_third[j]
+                fresh[j] = _tanh(fresh[j] + reset[j] * own_third[j])
+            for j in range(size):
+                hidden[j] = fresh[j] + gate[j] * (old[j] - fresh[j])
+            done += 1
+    return before, carried
+
+
+@kernel
+def retreat(starts: Ints, gates: Reals, before: Reals, carried: Reals, by_before: Reals, turned: Reals) -> Reals:
+    """Backpropagation through what `advance` did, where all steps were answered and each state's lie together.
+
+    `turned` is the weights' transpose. `gates` is left with the gradient by the inputs. Returns that by `hidden @ W`.
+    """
+    size, one = before.shape[1], _F(1)
+    by_own, flow = np.empty_like(gates), np.zeros(size, gates.dtype)
+    for step in range(len(starts) - 1, -1, -1):
+        if step + 1 < len(starts) and starts[step] != starts[step + 1]:
+            flow[:] = 0
+        keep, reset, fresh = gates[step, :size], gates[step, size : 2 * size], gates[step, 2 * size :]
+        own, old, third, direct = by_own[step], before[step], carried[step], by_before[step]
+        own_third = own[2 * size :]
+        for j in range(size):
+            by_fresh = flow[j] * (one - keep[j]) * (one - fresh[j] * fresh[j])
+            by_keep = flow[j] * (old[j] - fresh[j]) * keep[j] * (one - keep[j])
+            own_third[j], flow[j] = by_fresh * reset[j], flow[j] * keep[j] + direct[j]
+            keep[j], reset[j], fresh[j] = by_keep, by_fresh * third[j] * reset[j] * (one - reset[j]), by_fresh
+        for j in range(2 * size):
+            own[j] = gates[step, j]
+        _add_product(flow, own, turned)
+    return by_own
