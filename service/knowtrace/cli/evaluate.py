@@ -11,7 +11,7 @@ from knowtrace.cli.progress import follow, progress_bar
 from knowtrace.errors import InvalidError
 from knowtrace.replies import EvaluationResult, Trial
 
-_DEFAULT_MODELS = ("bias", "irt", "biased_mf", "forest")
+_DEFAULT_MODELS = ("bias", "irt", "bkt", "tracer")
 
 
 def evaluate(
