@@ -16,6 +16,7 @@ from benchmarks import best_lr, data
 from benchmarks.tables import print_row, print_table
 from knowtrace_models import KINDS, Catalogue, predict_held_out, recipe, score, simulate, train
 from knowtrace_models.arrays import Floats, Ints, sigmoid, sums
+from knowtrace_models.history import response_matrix
 from knowtrace_models.log import ASKED, Log, in_order, make_asks
 from knowtrace_models.replay import replay
 
@@ -39,6 +40,19 @@ def auc_interval(correct: Floats, probability: Floats, student: Ints) -> Floats:
         right, wrong = sums(rank, weight * correct, 0), sums(rank, weight * (1 - correct), 0)
         aucs.append(right @ (np.cumsum(wrong) - wrong / 2) / (right.sum() * wrong.sum()))
     return np.quantile(aucs, [0.025, 0.975])
+
+
+def without_twins(log: Log, test: Log, catalogue: Catalogue) -> tuple[Log, Log, Catalogue]:
+    """Leave out the test students who are in the training under another id: one training student answered nine tenths
+    of their questions, and 20 at least, with the same outcome on 97% of those."""
+    signs = response_matrix(np.concatenate([log, test]))
+    signs.data = np.where(signs.data >= 0.5, 1.0, -1.0)
+    training, testing = signs[: test["student"][0]], signs[test["student"][0] :]
+    shared, agreement = (abs(testing) @ abs(training).T).toarray(), (testing @ training.T).toarray()
+    twin = (shared >= np.maximum(20, 0.9 * abs(testing).sum(axis=1))[:, None]) & (agreement >= 0.94 * shared)
+    kept = ~twin.any(axis=1)[test["student"] - test["student"][0]]
+    print(f"{twin.any(axis=1).sum()} of {len(twin)} students, with {1 - kept.mean():.0%} of the test, are twins.")
+    return log, test[kept], catalogue
 
 
 def measure(model: str, log: Log, test: Log, catalogue: Catalogue, live: bool) -> Result:
@@ -73,8 +87,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=[*KINDS, YARDSTICK], default=[*KINDS, YARDSTICK])
     parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
+    parser.add_argument("--without-twins", action="store_true", help="Drop test students who are in the training too.")
     chosen = parser.parse_args()
     sets = {name: data.eedi() if name == "eedi" else data.tutoring_log(name) for name in chosen.data}
+    if chosen.without_twins:
+        sets = {name: each if name == "eedi" else without_twins(*each) for name, each in sets.items()}
     small, results = simulate(responses=3000), {}
     with threadpool_limits(1):
         print_table("AUC, with its 95% interval", ["Model", *sets])

@@ -1,10 +1,12 @@
 """Best-LR (Gervet et al., 2020), the usual yardstick: a logistic regression on the question, its skills, and the
 logarithms of the student's earlier attempts and right answers, in all, on the question and on each skill."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from knowtrace_models import Catalogue
@@ -28,7 +30,8 @@ def _design(log: Log, catalogue: Catalogue) -> Any:
 
 
 def fit(log: Log, catalogue: Catalogue) -> Any:
-    return LogisticRegression(max_iter=1000).fit(_design(log, catalogue), log["correct"])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return LogisticRegression(max_iter=1000).fit(_design(log, catalogue), log["correct"])
 
 
 def predict(model: Any, log: Log, catalogue: Catalogue) -> Floats:

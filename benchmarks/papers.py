@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.tables import print_row, print_table
-from knowtrace.ingest.table import read_table
+from knowtrace.files.contents import read_log
 from knowtrace_models import make_catalogue, make_log, predict_held_out, recipe, score, train
 from knowtrace_models.arrays import sigmoid
 from knowtrace_models.log import make_asks, student_bounds
@@ -33,7 +33,6 @@ FIRST: list[Row] = [
     ("biased_mf", {}, "0.7042"),
     ("forest", {}, ""),
     ("ensemble", {}, ""),
-    ("auto", {}, ""),
 ]
 _PLAIN: dict[str, Any] = {"l2": 0, "biases": False}
 ABLATION: list[Row] = [
@@ -78,7 +77,7 @@ def first_paper(title: str, rows: list[Row]) -> None:
 
 
 def second_paper() -> None:
-    log, catalogue = read_table(data.folder() / "files/kdd_algebra.tsv")
+    log, catalogue = read_log(data.folder() / "files/kdd_algebra.tsv")
     bounds = student_bounds(log)
     held = np.arange(len(log)) >= np.repeat(bounds[1:] - np.diff(bounds) // 5, np.diff(bounds))
     print_table(

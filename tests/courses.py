@@ -28,3 +28,13 @@ def chance(course, student, question, **options):
 
 def chances(course, pairs, **options):
     return [row["probability"] for row in course.predict_many(pairs, **options)["predictions"]]
+
+
+def held(course):
+    """The course's counts, and each question's responses and correct ones."""
+    counts = {name: value for name, value in course.summary().items() if isinstance(value, int)}
+    return counts | {each["question_id"]: (each["responses"], each["correct_responses"]) for each in course.questions()}
+
+
+def marks(course, student):
+    return [row["correct"] for row in course.responses(student)]

@@ -46,3 +46,10 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
         assert anchor in ["", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)]
+
+
+@pytest.mark.parametrize("example", blocks(ROOT / "docs/importing.md", "csv"), ids=lambda example: example[:20])
+def test_the_examples_of_layouts(course, tmp_path, example):
+    (tmp_path / "example.csv").write_text(example)
+    result = course.import_file(tmp_path / "example.csv")
+    assert (result["accepted"] > 0, result["rejected"]) == (True, 0)

@@ -87,7 +87,7 @@ def answered_questions(log: Log) -> tuple[Ints, Ints]:
 
 def first_copies(log: Log) -> Mask:
     """A bootstrap sample holds some responses several times in a row. In a history, one would give the next away."""
-    firsts: Mask = np.diff(log["stamp"], prepend=-1) != 0
+    firsts: Mask = np.diff(log["stamp"], prepend=log["stamp"][:1] - 1) != 0
     return firsts
 
 

@@ -5,12 +5,15 @@ import itertools
 import json
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, Self, TypeAlias, cast
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias, cast
 from urllib.parse import quote, urlsplit
 
 import httpx2
@@ -21,6 +24,7 @@ from knowtrace.errors import InvalidError, KnowtraceError, SetupError, Unavailab
 from knowtrace.local import local_admin_key, local_url
 
 Id: TypeAlias = str | int
+File: TypeAlias = str | os.PathLike[str]
 Time: TypeAlias = datetime | str | float
 """A datetime without an offset is UTC, as is such a string. A number is epoch seconds or milliseconds."""
 
@@ -94,30 +98,46 @@ class Client:
         return self._send(method, path, content, query)
 
     def _send(self, method: str, path: str, content: bytes | None, query: dict[str, Any]) -> Any:
+        with self.exchange(method, path, content, query) as reply:
+            return orjson.loads(reply.read())
+
+    @contextmanager
+    def exchange(
+        self,
+        method: str,
+        path: str,
+        content: bytes | Iterator[bytes] | None,
+        query: Mapping[str, Any],
+        size: int | None = None,
+    ) -> Iterator[httpx2.Response]:
+        """A successful reply, whose body is yet to be read. With `size`, the content is a file."""
+        headers = {} if size is None else {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+        timeout = self._http.timeout if size is None else httpx2.Timeout(self._http.timeout.write, read=None)
         try:
-            reply = self._http.request(method, path, content=content, params=query)
+            with self._http.stream(
+                method, path, content=content, params=query, headers=headers, timeout=timeout
+            ) as reply:
+                is_json = reply.headers.get("content-type", "").endswith("json")
+                if not reply.is_success or not (is_json or "content-disposition" in reply.headers):
+                    raise self._failure(reply.status_code, orjson.loads(reply.read()) if is_json else {})
+                yield reply
         except httpx2.TransportError as error:
             raise UnavailableError(f"Cannot reach {self.url} ({error}). Is the server running?") from error
-        is_json = "json" in reply.headers.get("content-type", "")
-        if reply.is_success and is_json:
-            return orjson.loads(reply.content)
-        problem = orjson.loads(reply.content) if is_json else {}
+
+    def _failure(self, status: int, problem: dict[str, Any]) -> KnowtraceError:
         kinds = {kind.status: kind for kind in KnowtraceError.__subclasses__() if kind is not SetupError}
-        detail = problem.get("detail") or f"{self.url} answered {reply.status_code}, but not as knowtrace does."
-        failure = kinds.get(reply.status_code, KnowtraceError)(detail, problem.get("errors", ()))
-        failure.status = reply.status_code
-        raise failure
+        detail = problem.get("detail") or f"{self.url} answered {status}, but not as knowtrace does."
+        failure = kinds.get(status, KnowtraceError)(detail, problem.get("errors", ()))
+        failure.status = status
+        return failure
 
 
 class Course:
     """One course on a server. Get it from `Client.course`."""
 
     def __init__(self, client: Client, name: str) -> None:
-        self.name, self._request, self._path = (
-            name,
-            client.request,
-            f"/v1/courses/{quote(name, safe='').replace('.', '%2E')}",
-        )
+        self.name, self._request, self._exchange = name, client.request, client.exchange
+        self._path = f"/v1/courses/{quote(name, safe='').replace('.', '%2E')}"
 
     def summary(self) -> replies.Course:
         return cast(replies.Course, self._request("GET", self._path))
@@ -161,12 +181,103 @@ class Course:
         receipts = _in_batches(items, lambda batch: self._request("PUT", f"{self._path}/{what}", {what: batch}))
         return cast(replies.CatalogueReceipt, _added_up(receipts))
 
-    def _pages(self, route: str) -> Iterator[Any]:
-        cursor: int | None = 0
-        while cursor is not None:
-            page = self._request("GET", f"{self._path}/{route}", cursor=cursor, limit=1000)
+    def _pages(self, route: str, **query: Any) -> Iterator[Any]:
+        page: dict[str, Any] = {"next": None}
+        while True:
+            page = self._request("GET", f"{self._path}/{route}", cursor=page["next"], limit=1000, **query)
             yield from page[route.rpartition("/")[2]]
-            cursor = page["next"]
+            if page["next"] is None:
+                return
+
+    def skills(self) -> Iterator[replies.Skill]:
+        return self._pages("skills")
+
+    def responses(self, student_id: Id) -> Iterator[replies.StoredResponse]:
+        return self._pages("responses", student_id=student_id)
+
+    def regrade(
+        self, number: int, *, correct: bool | None = None, score: float | None = None
+    ) -> replies.StoredResponse:
+        body = {"correct": correct, "score": score}
+        return cast(replies.StoredResponse, self._request("PATCH", f"{self._path}/responses/{number}", body))
+
+    def delete_response(self, number: int) -> replies.StoredResponse:
+        return cast(replies.StoredResponse, self._request("DELETE", f"{self._path}/responses/{number}", retry=False))
+
+    def put_aliases(
+        self, *, students: Mapping[Any, Sequence[Id]] = {}, questions: Mapping[Any, Sequence[Id]] = {}
+    ) -> replies.AliasReceipt:
+        """Each maps a main id to its aliases. Their histories merge, which cannot be undone."""
+        body = {
+            f"{kind}s": [{f"{kind}_id": main, "aliases": others} for main, others in given.items()]
+            for kind, given in (("student", students), ("question", questions))
+        }
+        return cast(replies.AliasReceipt, self._request("PUT", f"{self._path}/aliases", body))
+
+    def aliases(self, of: Literal["student", "question"] = "student") -> Iterator[replies.Alias]:
+        return self._pages("aliases", of=of)
+
+    def delete_alias(self, alias: Id, of: Literal["student", "question"] = "student") -> replies.Alias:
+        return cast(
+            replies.Alias, self._request("DELETE", f"{self._path}/aliases", None, retry=False, **{f"{of}_id": alias})
+        )
+
+    def start_import(
+        self, file: File, *, on_progress: Callable[[float], object] | None = None, **options: Any
+    ) -> replies.Job:
+        """Upload a file. The options are those of `POST C/imports`; `columns` is a dict."""
+        with self._sending("imports", file, options, on_progress) as reply:
+            return cast(replies.Job, orjson.loads(reply.read()))
+
+    def import_file(self, file: File, **options: Any) -> replies.ImportResult:
+        """Import a file and wait. Bad rows are in the result; a file that cannot be read raises."""
+        return cast(replies.ImportResult, result_of(self.wait(self.start_import(file, **options))))
+
+    def imports(self, limit: int = 50) -> list[replies.Import]:
+        return list(self._request("GET", f"{self._path}/imports", limit=limit)["imports"])
+
+    def start_undo(self, import_id: int) -> replies.Job:
+        return cast(replies.Job, self._request("POST", f"{self._path}/imports/{import_id}/undo", retry=False))
+
+    def undo_import(self, import_id: int) -> replies.UndoResult:
+        return cast(replies.UndoResult, result_of(self.wait(self.start_undo(import_id))))
+
+    def export(
+        self,
+        what: replies.Exported,
+        into: File,
+        form: replies.ExportFormat | None = None,
+        *,
+        version: int | None = None,
+        on_progress: Callable[[int], object] | None = None,
+    ) -> None:
+        """The format is by default the file's ending. `on_progress` hears the bytes so far."""
+        query = {"format": form or Path(into).suffix.lstrip(".").lower(), **({"version": version} if version else {})}
+        with self._exchange("GET", f"{self._path}/exports/{what}", None, query) as reply:
+            _save(reply, Path(into), on_progress)
+
+    def predict_file(self, file: File, into: File, **options: Any) -> None:
+        """Write the file's rows with `probability` and `basis`, in its own format. A workbook gives CSV."""
+        with self._sending("predictions/file", file, options, None) as reply:
+            _save(reply, Path(into), None)
+
+    @contextmanager
+    def _sending(
+        self, route: str, file: File, options: dict[str, Any], on_progress: Callable[[float], object] | None
+    ) -> Iterator[httpx2.Response]:
+        query = {"filename": Path(file).name} | {name: value for name, value in options.items() if value is not None}
+        query |= {name: _json(query[name]).decode().strip('"') for name in ("columns", "at") if name in query}
+        with Path(file).open("rb") as source:
+            size = os.fstat(source.fileno()).st_size
+
+            def content() -> Iterator[bytes]:
+                while chunk := source.read(min(2**20, size - source.tell())):
+                    yield chunk
+                    if on_progress:
+                        on_progress(source.tell() / size)
+
+            with self._exchange("POST", f"{self._path}/{route}", content(), query, size) as reply:
+                yield reply
 
     def predict(
         self, student_id: Id, question_id: Id, *, at: Time | None = None, version: int | None = None
@@ -274,6 +385,21 @@ def result_of(job: replies.Job) -> replies.JobResult:
             f"Job {job['id']} {'failed' if job['error'] else 'was cancelled'}. {job['error'] or ''}".strip()
         )
     return job["result"]
+
+
+def _save(reply: httpx2.Response, into: Path, on_progress: Callable[[int], object] | None) -> None:
+    """The file appears whole or not at all, and only its owner can read it."""
+    try:
+        with tempfile.TemporaryDirectory(dir=into.parent) as folder, Path(folder, "part").open("wb") as part:
+            os.fchmod(part.fileno(), 0o600)
+            for chunk in reply.iter_bytes():
+                part.write(chunk)
+                if on_progress:
+                    on_progress(part.tell())
+            part.flush()
+            Path(part.name).replace(into)
+    except OSError as error:
+        raise SetupError(f"Cannot write {into}: {error.strerror}.") from None
 
 
 def _pair(pair: Any) -> Any:

@@ -11,8 +11,8 @@ from knowtrace.ingest.responses import commit
 from knowtrace.inputs import QuestionIn, ResponseIn
 from knowtrace.settings import Settings
 from knowtrace.store import Database
+from knowtrace.trainer import Trainer
 from knowtrace.training.queue import get_job, request_training
-from knowtrace.training.trainer import Trainer
 from knowtrace_models.simulator import SimulatedCourse, simulate
 
 COURSE = "simulated-demo"

@@ -8,8 +8,9 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
 MOST_ID_BYTES = 2000
-_LARGEST_NUMBER = 2**31 - 1
-_DAY_S = 86_400
+MOST_TAGS, MOST_PATH_NODES = 100, 10
+LARGEST_NUMBER = 2**31 - 1
+DAY_S = 86_400
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 _DATETIME = TypeAdapter(datetime)
@@ -27,7 +28,7 @@ def _text(value: str) -> str:
     return value
 
 
-def _id(value: Any) -> str:
+def checked_id(value: Any) -> str:
     if type(value) is int:
         value = str(value)
     elif type(value) is not str:
@@ -60,7 +61,7 @@ def _moment(value: Any) -> float:
 
 
 def _not_far_ahead(seconds: float) -> float:
-    if seconds > time.time() + _DAY_S:
+    if seconds > time.time() + DAY_S:
         raise ValueError("it is more than a day ahead; check the sender's clock and the unit")
     return seconds
 
@@ -81,14 +82,15 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-Id: TypeAlias = Annotated[str, PlainValidator(_id, json_schema_input_type=str | int)]
+Id: TypeAlias = Annotated[str, PlainValidator(checked_id, json_schema_input_type=str | int)]
 Text: TypeAlias = Annotated[str, AfterValidator(_text)]
 Outcome: TypeAlias = Annotated[bool, PlainValidator(_outcome, json_schema_input_type=bool | int)]
 Moment: TypeAlias = Annotated[float, PlainValidator(_moment, json_schema_input_type=datetime | float)]
 PastMoment: TypeAlias = Annotated[Moment, AfterValidator(_not_far_ahead)]
 CourseName: TypeAlias = Annotated[str, AfterValidator(_slug), Field(examples=["algebra"])]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
-Seconds: TypeAlias = Annotated[float, Field(ge=0, le=_LARGEST_NUMBER, strict=True, allow_inf_nan=False)]
-Count: TypeAlias = Annotated[int, Field(ge=0, le=_LARGEST_NUMBER), BeforeValidator(_not_boolean)]
-Serial: TypeAlias = Annotated[int, Field(ge=1, le=_LARGEST_NUMBER), BeforeValidator(_not_boolean)]
+Seconds: TypeAlias = Annotated[float, Field(ge=0, le=LARGEST_NUMBER, strict=True, allow_inf_nan=False)]
+Count: TypeAlias = Annotated[int, Field(ge=0, le=LARGEST_NUMBER), BeforeValidator(_not_boolean)]
+Serial: TypeAlias = Annotated[int, Field(ge=1, le=LARGEST_NUMBER), BeforeValidator(_not_boolean)]
 PageSize: TypeAlias = Annotated[int, Field(ge=1, le=1000)]
+Stamp: TypeAlias = Annotated[int, Field(ge=-(2**53), le=2**53)]

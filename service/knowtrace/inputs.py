@@ -1,17 +1,35 @@
 """The bodies that the API takes. In an optional field, null means the same as leaving the field out."""
 
-from typing import Annotated, Any, NotRequired, TypeAlias
+import codecs
+import zoneinfo
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeAlias
 
-from pydantic import AfterValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Json, Tag
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from knowtrace.fields import Count, CourseName, Id, Moment, Outcome, PastMoment, Seconds, Serial, Share, Text
-from knowtrace.replies import Activation, Scope, documented
+from knowtrace.fields import (
+    MOST_PATH_NODES,
+    MOST_TAGS,
+    Count,
+    CourseName,
+    Id,
+    Moment,
+    Outcome,
+    PastMoment,
+    Seconds,
+    Serial,
+    Share,
+    Text,
+)
+from knowtrace.replies import Activation, OnConflict, Scope, documented
 
 MOST_PER_REQUEST = 10_000
+MOST_FILE_BYTES = 8 * 2**30
+TOO_LARGE = "The file holds more than 8 GB. Split it, and import the parts one after another."
 ONE, MANY = "one response", "a batch"
 
-Skills: TypeAlias = Annotated[list[Id], Field(max_length=100)]
+Skills: TypeAlias = Annotated[list[Id], Field(max_length=MOST_TAGS)]
 
 
 @documented({"student_id": "ada", "question_id": "fractions-1", "correct": True}, extra="forbid")
@@ -33,7 +51,7 @@ class ResponseIn(TypedDict):
     wrong_attempts: NotRequired[Count | None]
 
 
-def _has_one_outcome(response: ResponseIn) -> ResponseIn:
+def _has_one_outcome(response: Any) -> Any:
     correct, score = response.get("correct"), response.get("score")
     if correct is None and score is None:
         raise ValueError("a response needs correct (true or false) or score (0 to 1)")
@@ -71,9 +89,19 @@ class QuestionIn(TypedDict):
 
     question_id: Id
     skills: NotRequired[Skills | None]
-    path: NotRequired[Annotated[list[Id], Field(max_length=10)] | None]
+    path: NotRequired[Annotated[list[Id], Field(max_length=MOST_PATH_NODES)] | None]
     """Where the question stands, from the top down: unit, section, problem."""
     retired: NotRequired[Outcome | None]
+
+
+class Mention(NamedTuple):
+    """What a request or a file says of a question. None is nothing."""
+
+    skills: Sequence[str] | None = None
+    path: Sequence[str] | None = None
+    retired: bool | None = None
+    stated: bool = False
+    """A catalogue's word replaces what is known. A response only adds skills, and a path where there is none."""
 
 
 @documented({"questions": [_QUESTION]}, extra="forbid")
@@ -84,7 +112,7 @@ class QuestionsIn(TypedDict):
 @documented(extra="forbid")
 class StudentIn(TypedDict):
     student_id: Id
-    groups: Annotated[list[Id], Field(max_length=100)]
+    groups: Annotated[list[Id], Field(max_length=MOST_TAGS)]
     """Such as a class and a year. They replace the student's groups. Never put gender, age or poverty here."""
 
 
@@ -156,3 +184,108 @@ class KeyIn(TypedDict):
     scopes: Annotated[list[Scope], Field(min_length=1, max_length=3)]
     courses: NotRequired[Annotated[list[CourseName], Field(min_length=1, max_length=1000)] | None]
     """Left out, the key works in every course."""
+
+
+@documented({"score": 0.5}, extra="forbid")
+class MarkIn(TypedDict):
+    correct: NotRequired[Outcome | None]
+    score: NotRequired[Share | None]
+
+
+Mark: TypeAlias = Annotated[MarkIn, AfterValidator(_has_one_outcome)]
+
+
+@documented(extra="forbid")
+class StudentAliases(TypedDict):
+    student_id: Id
+    aliases: Skills
+
+
+@documented(extra="forbid")
+class QuestionAliases(TypedDict):
+    question_id: Id
+    aliases: Skills
+
+
+@documented({"students": [{"student_id": "42", "aliases": ["ada@example.org"]}]}, extra="forbid")
+class AliasesIn(TypedDict):
+    students: NotRequired[Annotated[list[StudentAliases], Field(max_length=1000)] | None]
+    questions: NotRequired[Annotated[list[QuestionAliases], Field(max_length=1000)] | None]
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("there is no such encoding; usual ones are utf-8, cp1252 and utf-16") from None
+    return codecs.lookup(name).name
+
+
+def _timezone(name: str) -> str:
+    if name not in zoneinfo.available_timezones():
+        raise ValueError("there is no such time zone; write one as Europe/London")
+    return name
+
+
+ColumnField: TypeAlias = Literal[
+    "student_id",
+    "question_id",
+    "correct",
+    "score",
+    "max_score",
+    "answered_at",
+    "response_id",
+    "skills",
+    "skill",
+    "path",
+    "duration_s",
+    "hint_count",
+    "wrong_attempts",
+    "groups",
+    "aliases",
+    "at",
+]
+
+
+class ReadOptions(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, frozen=True)
+
+    filename: Annotated[Text, Field(min_length=1, max_length=255, examples=["responses.csv"])]
+    """Its ending gives the format."""
+    columns: Json[dict[ColumnField, Text]] | None = None
+    """A JSON object of fields and the columns that hold them, as `{"student_id": "Pupil"}`. `""` is no column."""
+    encoding: Annotated[Text, AfterValidator(_encoding)] | None = None
+    """Of a text file. By default UTF-8."""
+    sheet: Text | None = None
+    """Of a workbook that has several."""
+    date_order: Literal["day_first", "month_first"] | None = None
+    """For dates such as 03/04/2021, where no row settles it."""
+    timezone: Annotated[Text, AfterValidator(_timezone)] | None = None
+    """Of times without an offset, as `Europe/London`. By default UTC."""
+    ignore_times: bool = False
+    """Keep the file's order, and store no times."""
+    max_score: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The points for full credit, where scores are not from 0 to 1."""
+    list_separator: Annotated[Text, Field(min_length=1, max_length=10)] = "~~"
+    """Between the skills, groups or aliases in one cell."""
+    question_prefix: Annotated[Text, Field(max_length=200)] | None = None
+    """Put before each question's id, to keep quizzes apart."""
+
+
+class ImportOptions(ReadOptions):
+    dry_run: bool = False
+    """Report what would happen, and store nothing."""
+    strict: bool = False
+    """Store nothing if any row is bad."""
+    on_conflict: OnConflict = "error"
+    """For a row whose response is stored with another mark. With `error`, the row is rejected."""
+    order: Literal["before", "after"] | None = None
+    """Whether responses without times go before or after those that their students have already."""
+    same_questions: bool = False
+    """The file's `Q. 1` or `Item 1` is the question of that name that the course has already."""
+
+
+class BatchOptions(ReadOptions):
+    at: Moment | None = None
+    """For the rows without an `at` of their own."""
+    version: Serial | None = None

@@ -11,7 +11,9 @@ Scope: TypeAlias = Literal["read", "write", "admin"]
 JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Activation: TypeAlias = Literal["always", "if_better", "never"]
 OnConflict: TypeAlias = Literal["error", "keep", "replace", "force"]
-JobKind: TypeAlias = Literal["training", "evaluation"]
+JobKind: TypeAlias = Literal["training", "evaluation", "import", "undo"]
+ExportFormat: TypeAlias = Literal["csv", "jsonl", "parquet"]
+Exported: TypeAlias = Literal["responses", "questions", "students", "skills", "parameters"]
 
 _Shape = TypeVar("_Shape", bound=type)
 
@@ -106,10 +108,12 @@ class QuestionPage(TypedDict):
     """The `cursor` of the next page, or null on the last."""
 
 
-@documented({"student_id": "ada", "groups": ["class 7b", "year 7"]})
+@documented({"student_id": "ada", "groups": ["class 7b", "year 7"], "aliases": ["ada@example.org"]})
 class Student(TypedDict):
     student_id: str
+    """The main one."""
     groups: list[str]
+    aliases: list[str]
 
 
 @documented({"version": 3, "name": "irt"})
@@ -393,7 +397,144 @@ class EvaluationResult(TypedDict):
     """In the order asked, each with the parameters that were chosen."""
 
 
-JobResult: TypeAlias = TrainingResult | EvaluationResult
+@documented()
+class LineProblem(TypedDict):
+    line: int
+    cause: str
+    value: str | None
+    """The cell at fault."""
+
+
+@documented()
+class Cause(TypedDict):
+    kind: Literal["rejected", "skipped"]
+    cause: str
+    rows: int
+
+
+@documented()
+class ImportResult(TypedDict):
+    """In a wide table, each cell counts as a row. In a catalogue or a list, each question, skill or student does."""
+
+    accepted: int
+    duplicates: int
+    updated: int
+    skipped: int
+    """Rows that hold no response."""
+    rejected: int
+    """Bad rows."""
+    causes: list[Cause]
+    rejected_lines: list[LineProblem]
+    """The first 1,000."""
+    skipped_lines: list[LineProblem]
+    """The first 100."""
+    questions_with_differing_skills: int
+    """Each got the union of them."""
+    layout: str
+    holds: Literal["responses", "questions", "skills", "students"]
+    columns: dict[str, str]
+    """The column that each field was read from."""
+    unused_columns: list[str]
+    dry_run: bool
+    preview: list[dict[str, Any]]
+    """Of a dry run: some rows as they would be stored."""
+
+
+@documented()
+class UndoResult(TypedDict):
+    removed: int
+    """Responses."""
+    restored: int
+    """Marks, questions, skills and students that the import had changed."""
+
+
+JobResult: TypeAlias = TrainingResult | EvaluationResult | ImportResult | UndoResult
+
+
+@documented()
+class Import(TypedDict):
+    id: int
+    """Its job's."""
+    filename: str
+    state: Literal["storing", "stored", "undoing", "undone"]
+    accepted: int
+    created_at: str
+
+
+class ImportList(TypedDict):
+    imports: list[Import]
+
+
+@documented()
+class StoredResponse(TypedDict):
+    number: int
+    """By which it is deleted or regraded."""
+    student_id: str
+    question_id: str
+    correct: bool
+    score: float | None
+    answered_at: str | None
+    response_id: str | None
+    duration_s: float | None
+    hint_count: int | None
+    wrong_attempts: int | None
+
+
+@documented()
+class ResponsePage(TypedDict):
+    responses: list[StoredResponse]
+    """In the order of arrival."""
+    next: int | None
+    """The `cursor` of the next page, or null on the last."""
+
+
+@documented()
+class Alias(TypedDict):
+    of: Literal["student", "question"]
+    id: str
+    alias: str
+
+
+@documented()
+class AliasPage(TypedDict):
+    aliases: list[Alias]
+    next: str | None
+    """The `cursor` of the next page, or null on the last."""
+
+
+@documented()
+class AliasReceipt(TypedDict):
+    created: int
+    unchanged: int
+    moved: int
+    """Responses that had been stored under an alias."""
+    duplicates: int
+    """Of those, the ones that both ids had, at the same second and with the same outcome. One of each is kept."""
+
+
+@documented()
+class Skill(TypedDict):
+    skill_id: str
+    title: str | None
+    questions: int
+
+
+@documented()
+class SkillPage(TypedDict):
+    skills: list[Skill]
+    next: int | None
+    """The `cursor` of the next page, or null on the last."""
+
+
+@documented()
+class About(TypedDict):
+    version: list[str]
+
+
+@documented({"statements": {"answer": 120, "verb is not answered or evaluated": 300}})
+class StatementCounts(TypedDict):
+    statements: dict[str, int]
+    """How many xAPI statements have come, by what each was taken as. Retries count again."""
 
 
 @documented()

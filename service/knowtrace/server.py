@@ -145,7 +145,7 @@ def work(*, until_input_ends: bool) -> None:
     # make a fit many times slower.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ[variable] = "1"
-    from knowtrace.training.trainer import Trainer
+    from knowtrace.trainer import Trainer
 
     with closing(Database(settings.database())) as database:
         trainer = Trainer(database, settings)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from knowtrace.errors import SetupError
 from knowtrace.local import ADMIN_KEY_FILE, DEFAULT_DATA_DIR
@@ -27,6 +27,13 @@ def _usable_memory_mb() -> int:
     return memory * 3 // 4 // 2**20
 
 
+def _origins(text: str | list[str]) -> list[str]:
+    origins = [each.rstrip("/").lower() for each in re.findall(r"[^\s,]+", text)] if isinstance(text, str) else text
+    if not all(re.fullmatch(r"https?://[^/*]+", origin) for origin in origins):
+        raise ValueError("write origins as https://lms.example.org, with commas between them")
+    return origins
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="KNOWTRACE_", env_ignore_empty=True, frozen=True)
 
@@ -34,6 +41,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     admin_key: SecretStr | None = None
     auto_train: bool = True
+    cors_origins: Annotated[list[str], NoDecode, BeforeValidator(_origins)] = []
     cache_mb: int = Field(default=256, ge=1)
     lease_s: float = Field(default=15, ge=1)
     trainer_threads: int = Field(default_factory=lambda: max(1, _usable_cores() - 1), ge=1)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import uuid
 
 import pytest
 
@@ -12,11 +13,17 @@ from tests.courses import answer
 from tests.deployment import bearer
 from tests.waiting import until
 
-OPEN = {"/healthz", "/readyz"}
-WRITE = {"post_responses", "put_questions", "put_students"}
+OPEN = {"/healthz", "/readyz", "/v1/courses/{course}/xapi/about"}
+WRITE = {"post_responses", "put_questions", "put_students", "post_statements", "put_statement"}
 READ = {
     "predict",
     "predict_one",
+    "predict_file",
+    "list_responses",
+    "list_skills",
+    "list_aliases",
+    "list_imports",
+    "get_statement_counts",
     "list_questions",
     "get_student",
     "get_threshold",
@@ -64,7 +71,7 @@ def test_a_limited_key_reaches_its_own_courses_only(server, course):
     other.post_response("ada", "q", correct=True)
     key = server.client.create_key("school", ["admin"], [course.name])["key"]
     for method, route, _ in operations(server):
-        if "{course}" in route or "/keys" in route:
+        if route not in OPEN and ("{course}" in route or "/keys" in route):
             assert status(server, method, route, other.name, bearer(key)) == 403, route
     with Client(server.url, key) as client:
         client.course(course.name).post_response("ada", "q", correct=True)
@@ -115,9 +122,15 @@ def test_every_request_example_in_the_description_works(server, course):
             named = schemas[re.search(r"schemas/(\w+)", str(content["schema"]))[1]]
             examples = [each["value"] for each in content.get("examples", {}).values()] or named["examples"]
             for example in examples:
-                assert server.http.request(method, route.format(course=course.name), json=example).is_success, example
+                assert server.http.request(
+                    method,
+                    route.format(course=course.name, number=1),
+                    json=example,
+                    headers={"X-Experience-API-Version": "1.0.3"},
+                    params={"statementId": str(uuid.uuid4())} if spec["operationId"] == "put_statement" else None,
+                ).is_success, example
                 tried.add(route)
-    assert len(tried) == 8
+    assert len(tried) == 11
 
 
 def test_the_description_has_no_dangling_reference(server):

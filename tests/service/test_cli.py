@@ -144,3 +144,21 @@ def test_the_client_splits_large_batches_and_says_how_far_it_came(course):
 
 def test_the_public_names():
     assert [getattr(knowtrace, name).__name__ for name in knowtrace.__all__] == ["Client", "Course", "KnowtraceError"]
+
+
+def test_files_in_and_out(local, tmp_path):
+    (tmp_path / "in.csv").write_text("kid;item;correct\nada;q;1\nben;q;0\nben;q;maybe\n")
+    reading = [tmp_path / "in.csv", "-c", "files", "--column", "student_id=kid"]
+    dry = local.run("import", *reading, "--dry-run")
+    assert (dry.returncode, "maybe" in dry.stdout, "nothing was stored" in dry.stdout) == (3, True, True)
+    number = local.run("import", *reading).stdout.split()[-1]
+    succeed(local, "predict-file", *reading, "-o", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().count("student_question_bias") == 3
+    assert "moved: 1" in succeed(local, "aliases", "add", "files", "ada", "ben")
+    first, second = json.loads(succeed(local, "responses", "list", "files", "ben", "--json"))
+    assert "wrong" in succeed(local, "responses", "regrade", "files", first["number"], 0.5)
+    succeed(local, "responses", "delete", "files", second["number"])
+    succeed(local, "export", "files", "responses", "-o", tmp_path / "out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["score"] == 0.5
+    assert "removed: 1" in succeed(local, "imports", "undo", "files", number)
+    assert "undone" in succeed(local, "imports", "list", "files")

@@ -22,10 +22,10 @@ from knowtrace.predict.students import Students, join_states
 from knowtrace.settings import Settings
 from knowtrace.store import Database, jobs, schema
 from knowtrace.store.migrate import migrate
+from knowtrace.trainer import MOST_DEATHS, Trainer
 from knowtrace.training import queue, versions
 from knowtrace.training.job import run_training
 from knowtrace.training.lease import LeaseLostError
-from knowtrace.training.trainer import MOST_DEATHS, Trainer
 from knowtrace_migrations import VERSION_TABLE
 from knowtrace_models import KINDS
 from knowtrace_models.groups import GroupEffects
@@ -40,7 +40,7 @@ def trainer(database):
 
 def claim(database, lease_s=60):
     with database.write() as connection:
-        claimed = jobs.claim(connection, lease_s)
+        claimed = jobs.claim(connection, ["training"], lease_s)
     return claimed and claimed[0]
 
 
@@ -142,7 +142,7 @@ def test_a_trainer_that_lost_its_lease_cannot_publish(database, trainer, loss):
     else:
         assert claim(database).attempts == 2
     with pytest.raises(LeaseLostError):
-        run_training(database, stale, "maths", lambda share: None, float("inf"))
+        run_training(database, stale, "maths", lambda share: None, Settings())
     assert (versions.list_versions(database, "maths"), get_course(database, "maths")["active_model"]) == ([], None)
 
 

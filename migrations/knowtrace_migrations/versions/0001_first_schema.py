@@ -11,17 +11,30 @@ _NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.create_table(
+        "aliases",
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", _NAME, nullable=False),
+        sa.Column("main", _NAME, nullable=False),
+        sa.PrimaryKeyConstraint("course_id", "kind", "name", name="pk_aliases"),
+    )
+    op.create_index("ix_aliases_course_id_kind_main", "aliases", ["course_id", "kind", "main"], unique=False)
+    op.create_table(
         "courses",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", _NAME, nullable=False),
         sa.Column("description", sa.Text(), nullable=False),
         sa.Column("stamp", sa.BigInteger(), nullable=False),
+        sa.Column("first_stamp", sa.BigInteger(), nullable=False),
         sa.Column("catalogue_stamp", sa.BigInteger(), nullable=False),
+        sa.Column("catalogue_reset", sa.BigInteger(), nullable=False),
         sa.Column("epoch", sa.BigInteger(), nullable=False),
         sa.Column("responses", sa.BigInteger(), nullable=False),
         sa.Column("correct_responses", sa.BigInteger(), nullable=False),
         sa.Column("students", sa.BigInteger(), nullable=False),
         sa.Column("questions", sa.Integer(), nullable=False),
+        sa.Column("next_question", sa.Integer(), nullable=False),
+        sa.Column("aliases", sa.Integer(), nullable=False),
         sa.Column("active_version", sa.Integer(), nullable=True),
         sa.Column("last_version", sa.Integer(), nullable=False),
         sa.Column("trained_stamp", sa.BigInteger(), nullable=False),
@@ -58,6 +71,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("course_id", "name", name="uq_path_nodes_course_id_name"),
     )
     op.create_table(
+        "pending_counts",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_pending_counts"),
+    )
+    op.create_index("ix_pending_counts_course_id", "pending_counts", ["course_id"], unique=False)
+    op.create_table(
         "question_counts",
         sa.Column("course_id", sa.Integer(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
@@ -76,6 +97,7 @@ def upgrade() -> None:
         sa.Column("path", sa.JSON(), nullable=False),
         sa.Column("retired", sa.Boolean(), nullable=False),
         sa.Column("catalogue_stamp", sa.BigInteger(), nullable=False),
+        sa.Column("import_id", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("course_id", "number", name="pk_questions"),
         sa.UniqueConstraint("course_id", "name", name="uq_questions_course_id_name"),
     )
@@ -97,6 +119,8 @@ def upgrade() -> None:
         sa.Column("response_id", _NAME, nullable=True),
         sa.Column("first_digest", sa.BigInteger(), nullable=True),
         sa.Column("digest", sa.BigInteger(), nullable=True),
+        sa.Column("first_mark", sa.Double(), nullable=True),
+        sa.Column("import_id", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("course_id", "stamp", name="pk_responses"),
         sqlite_with_rowid=False,
     )
@@ -115,8 +139,16 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("name", _NAME, nullable=False),
         sa.Column("questions", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("title", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("course_id", "number", name="pk_skills"),
         sa.UniqueConstraint("course_id", "name", name="uq_skills_course_id_name"),
+    )
+    op.create_table(
+        "statement_counts",
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("taken_as", sa.Text(), nullable=False),
+        sa.Column("statements", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("course_id", "taken_as", name="pk_statement_counts"),
     )
     op.create_table(
         "student_groups",
@@ -137,6 +169,32 @@ def upgrade() -> None:
         sa.UniqueConstraint("course_id", "name", name="uq_students_course_id_name"),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "uploads",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("course", _NAME, nullable=False),
+        sa.Column("job_id", sa.Integer(), nullable=True),
+        sa.Column("touched_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_uploads"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "imports",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("filename", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("done", sa.BigInteger(), nullable=False),
+        sa.Column("accepted", sa.BigInteger(), nullable=False),
+        sa.Column("first_stamp", sa.BigInteger(), nullable=False),
+        sa.Column("last_stamp", sa.BigInteger(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["course_id"], ["courses.id"], name="fk_imports_course_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_imports"),
+    )
+    op.create_index("ix_imports_course_id", "imports", ["course_id"], unique=False)
+    op.create_index("ix_imports_state", "imports", ["state"], unique=False)
     op.create_table(
         "jobs",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -160,6 +218,14 @@ def upgrade() -> None:
     op.create_index("ix_jobs_course_id_id", "jobs", ["course_id", "id"], unique=False)
     op.create_index("ix_jobs_state", "jobs", ["state"], unique=False)
     op.create_table(
+        "upload_chunks",
+        sa.Column("upload_id", sa.Integer(), nullable=False),
+        sa.Column("place", sa.Integer(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["upload_id"], ["uploads.id"], name="fk_upload_chunks_upload_id"),
+        sa.PrimaryKeyConstraint("upload_id", "place", name="pk_upload_chunks"),
+    )
+    op.create_table(
         "versions",
         sa.Column("course_id", sa.Integer(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
@@ -175,6 +241,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("course_id", "version", name="pk_versions"),
     )
     op.create_table(
+        "import_changes",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("import_id", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("entries", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["import_id"], ["imports.id"], name="fk_import_changes_import_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_import_changes"),
+    )
+    op.create_index("ix_import_changes_import_id", "import_changes", ["import_id"], unique=False)
+    op.create_table(
         "version_arrays",
         sa.Column("course_id", sa.Integer(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
@@ -187,3 +263,10 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("course_id", "version", name="pk_version_arrays"),
     )
+    if op.get_bind().dialect.name == "postgresql":  # which would otherwise spend long on compressing them
+        for table, column in (
+            ("upload_chunks", "content"),
+            ("pending_counts", "content"),
+            ("version_arrays", "arrays"),
+        ):
+            op.execute(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")

@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 
 from knowtrace.access import Keys
-from knowtrace.api import admin, training, tutoring
+from knowtrace.api import admin, files, records, training, tutoring, xapi
 from knowtrace.api.description import describe
 from knowtrace.api.problems import answer_with_problems
 from knowtrace.api.request_log import RequestLog
@@ -24,7 +25,7 @@ def create_app(settings: Settings) -> FastAPI:
     """The application, for a database that has been migrated."""
     database = Database(settings.database())
     predictions = Predictions(database, settings.cache_mb * 1024 * 1024)
-    services = Services(database, Keys(database, settings.startup_key()), Ingest(database), predictions)
+    services = Services(settings, database, Keys(database, settings.startup_key()), Ingest(database), predictions)
 
     def warm() -> None:
         warm_kernels()
@@ -42,7 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
         version=version("knowtrace"),
         description="How likely is a student to answer a question correctly? Press Authorize and paste a key.",
         # Routes are matched in this order, so the busiest come first.
-        routes=[*tutoring.router.routes, *training.router.routes, *admin.router.routes],
+        routes=[route for part in (tutoring, xapi, records, files, training, admin) for route in part.router.routes],
         lifespan=lifespan,
         redirect_slashes=False,  # most clients drop the body, or the whole request, at a redirect
         docs_url=None,
@@ -53,6 +54,17 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.services = services
     app.add_middleware(RequestLog)
+    app.add_middleware(xapi.VersionHeader)
+    if settings.cors_origins:
+        headers = ["Authorization", xapi.VERSION_HEADER]
+        app.add_middleware(
+            CORSMiddleware,
+            settings.cors_origins,
+            ["GET", "POST", "PUT"],
+            headers,
+            expose_headers=headers[1:],
+            max_age=7200,
+        )
     answer_with_problems(app)
     describe(app)
     return app

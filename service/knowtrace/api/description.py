@@ -29,7 +29,10 @@ def describe(app: FastAPI) -> None:
 
 def _add_keys_and_problems(document: dict[str, Any]) -> None:
     components = document["components"]
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    components["securitySchemes"] = {
+        "key": {"type": "http", "scheme": "bearer"},
+        "basic": {"type": "http", "scheme": "basic"},
+    }
     problem = TypeAdapter(Problem).json_schema(ref_template=_SCHEMAS + "{model}")
     components["schemas"] |= problem.pop("$defs") | {"Problem": problem}
     del components["schemas"]["HTTPValidationError"], components["schemas"]["ValidationError"]

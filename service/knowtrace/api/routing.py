@@ -1,11 +1,14 @@
 """What every route has in common: the key is checked first, and only then is the body read, up to a limit."""
 
+import asyncio
+import base64
 import inspect
 import json
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal, NotRequired, get_args
 from urllib.parse import parse_qsl
 
 import orjson
@@ -20,21 +23,25 @@ from knowtrace.api.problems import invalid
 from knowtrace.errors import InvalidError, TooLargeError, UnauthorizedError, UnreadableError, shown
 from knowtrace.ingest.responses import Ingest
 from knowtrace.predict.predictions import Predictions
-from knowtrace.replies import Scope
+from knowtrace.replies import Job, Scope
+from knowtrace.settings import Settings
 from knowtrace.store import Database
 
 COURSE = "/v1/courses/{course}"
 MOST_BODY_BYTES = 16 * 1024 * 1024
 SCOPE = "x-scope"
+_TOO_LARGE = "The body is larger than 16 MB. Send it in smaller batches."
 
 
 @dataclass(frozen=True)
 class Services:
+    settings: Settings
     database: Database
     keys: Keys
     ingest: Ingest
     predictions: Predictions
     warm: Event = field(default_factory=Event)
+    batch_turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
 
 class Call(Request):
@@ -54,10 +61,32 @@ class Call(Request):
         grant: Grant = self.scope["grant"]
         return grant
 
+    async def chunks(self, most_bytes: int, refusal: str, size: int) -> AsyncIterator[bytes]:
+        """The body in pieces of about `size` bytes. One that says that it is too large is refused unread."""
+        if int(self.headers.get("content-length", 0)) > most_bytes:
+            raise TooLargeError(refusal)
+        gathered, total = bytearray(), 0
+        async for part in self.stream():
+            gathered += part
+            if (total := total + len(part)) > most_bytes:
+                raise TooLargeError(refusal)
+            if len(gathered) >= size:
+                yield bytes(gathered)
+                gathered.clear()
+        if gathered:
+            yield bytes(gathered)
 
-def needs(scope: Scope | Literal["nothing"]) -> dict[str, Any]:
-    """A route's `openapi_extra`. It states the scope that the key needs, and the route enforces what it states."""
-    return {SCOPE: scope, "security": [] if scope == "nothing" else [{"key": []}]}
+
+def needs(scope: Scope | Literal["nothing"], *, xapi: bool = False) -> dict[str, Any]:
+    """A route's `openapi_extra`. It states the scope that the key needs, and the route enforces what it states.
+
+    An xAPI route takes the key as the password of HTTP Basic too, and refuses what is invalid with 400, not 422.
+    """
+    return {SCOPE: scope, "security": [] if scope == "nothing" else [{"key": []}, *[{"basic": []}] * xapi]}
+
+
+def accepted(course: str, job: Job) -> Response:
+    return reply(job, 202, {"Location": f"{COURSE.format(course=course)}/jobs/{job['id']}"})
 
 
 def reply(content: object, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
@@ -67,7 +96,8 @@ def reply(content: object, status: int = 200, headers: Mapping[str, str] = {}) -
 class _GuardedRoute(APIRoute):
     """FastAPI routes the request and describes the handler, but does not call it: it would read the body before the
     key is checked, and take a third of a prediction's time to do so. A handler's parameters come from the path, the
-    query and `body`, and pydantic checks them in one call. There is no `Depends`."""
+    query and `body`, and pydantic checks them in one call. A parameter named `query` is a model of the whole
+    query. There is no `Depends`."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         scope = (self.openapi_extra or {})[SCOPE]  # a route that states none fails at import
@@ -75,21 +105,27 @@ class _GuardedRoute(APIRoute):
         fields = {p.name: p.annotation if p.default is p.empty else NotRequired[p.annotation] for p in parameters}
         validate = TypeAdapter(TypedDict("Arguments", fields)).validate_python  # type: ignore[operator]
         query_names = [name for name in fields if name != "body" and name not in self.param_convertors]
+        if "query" in fields:
+            query_names = list(get_args(fields["query"])[0].model_fields)
+        xapi = {"basic": []} in (self.openapi_extra or {})["security"]
         is_async = inspect.iscoroutinefunction(self.endpoint)
 
         async def handle(request: Request) -> Response:
             call = Call(request.scope, request.receive)
             given = dict(call.path_params)
             if scope != "nothing":
-                call.scope["grant"] = await call.services.keys.authenticate(_bearer(call))
+                call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi))
                 call.grant.require(scope, given.get("course"))
-                given |= _query(call, query_names) if call.scope["query_string"] else {}
-            if "body" in fields and (content := await _content(call)):
-                given["body"] = _parse(content)
+                query = _query(call, query_names) if call.scope["query_string"] else {}
+                given |= {"query": query} if "query" in fields else query
+            if "body" in fields:
+                async for content in call.chunks(MOST_BODY_BYTES, _TOO_LARGE, MOST_BODY_BYTES + 1):
+                    given["body"] = _parse(content)
             try:
                 arguments = validate(given) | {"call": call}
             except ValidationError as error:
-                raise invalid(error) from None
+                refusal = invalid(error)
+                raise (UnreadableError(refusal.detail, refusal.faults) if xapi else refusal) from None
             result = await (self.endpoint(**arguments) if is_async else run_in_threadpool(self.endpoint, **arguments))
             return result if isinstance(result, Response) else reply(result, self.status_code or 200)
 
@@ -100,10 +136,15 @@ def make_router(tag: str) -> APIRouter:
     return APIRouter(tags=[tag], route_class=_GuardedRoute, generate_unique_id_function=lambda route: route.name)
 
 
-def _bearer(call: Call) -> str:
+def _key(call: Call, *, basic: bool) -> str:
     scheme, _, key = call.headers.get("authorization", "").partition(" ")
+    if basic and scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(key).decode().partition(":")[2]
     if scheme.lower() != "bearer" or not key.strip():
-        raise UnauthorizedError("Send a key in the header Authorization: Bearer KEY.")
+        raise UnauthorizedError(
+            "Send a key in the header Authorization: Bearer KEY" + (", or as a password." if basic else ".")
+        )
     return key.strip()
 
 
@@ -123,19 +164,7 @@ def _query(call: Call, known: list[str]) -> dict[str, str]:
     return query
 
 
-async def _content(call: Call) -> bytearray:
-    refusal = "The body is larger than 16 MB. Send it in smaller batches."
-    if int(call.headers.get("content-length", 0)) > MOST_BODY_BYTES:
-        raise TooLargeError(refusal)
-    content = bytearray()
-    async for chunk in call.stream():
-        content += chunk
-        if len(content) > MOST_BODY_BYTES:
-            raise TooLargeError(refusal)
-    return content
-
-
-def _parse(content: bytearray) -> Any:
+def _parse(content: bytes) -> Any:
     """Every body is JSON, whatever it is labelled: `curl -d` calls it a form."""
     try:
         return json.loads(content)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Body, Query, Response
 
-from knowtrace.api.routing import COURSE, Call, make_router, needs, reply
+from knowtrace.api.routing import COURSE, Call, accepted, make_router, needs
 from knowtrace.fields import Count, CourseName, PageSize, Serial
 from knowtrace.inputs import EvaluationIn, TrainingIn
 from knowtrace.replies import (
@@ -32,17 +32,13 @@ def list_model_kinds(call: Call) -> ModelKindList:
 @router.post(f"{COURSE}/trainings", status_code=202, response_model=Job, openapi_extra=needs("admin"))
 def start_training(call: Call, course: CourseName, body: Annotated[TrainingIn | None, Body()] = None) -> Response:
     """Queue a training. Follow the job until it has succeeded, failed or been cancelled."""
-    return _accepted(course, queue.request_training(call.database, course, body or {}))
+    return accepted(course, queue.request_training(call.database, course, body or {}))
 
 
 @router.post(f"{COURSE}/evaluations", status_code=202, response_model=Job, openapi_extra=needs("admin"))
 def start_evaluation(call: Call, course: CourseName, body: Annotated[EvaluationIn, Body()]) -> Response:
     """Queue a comparison of models on the same held-out responses. It stores no version."""
-    return _accepted(course, queue.request_evaluation(call.database, course, body))
-
-
-def _accepted(course: str, job: Job) -> Response:
-    return reply(job, 202, {"Location": f"{COURSE.format(course=course)}/jobs/{job['id']}"})
+    return accepted(course, queue.request_evaluation(call.database, course, body))
 
 
 @router.get(f"{COURSE}/jobs", openapi_extra=needs("read"))
@@ -59,7 +55,7 @@ def get_job(call: Call, course: CourseName, job_id: Serial) -> Job:
 
 @router.post(f"{COURSE}/jobs/{{job_id}}/cancel", openapi_extra=needs("admin"))
 def cancel_job(call: Call, course: CourseName, job_id: Serial) -> Job:
-    """Stop a job that is queued or running. It publishes nothing."""
+    """Stop a job that is queued or running. A training publishes nothing, and an import is undone."""
     return queue.cancel_job(call.database, course, job_id)
 
 

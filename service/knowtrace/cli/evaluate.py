@@ -6,6 +6,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
+from knowtrace.cli import files
 from knowtrace.cli.output import SCORES, AsJson, connect, parameter, print_json, print_table, score_cells, settings_text
 from knowtrace.cli.progress import follow, progress_bar
 from knowtrace.errors import InvalidError
@@ -16,7 +17,9 @@ _DEFAULT_MODELS = ("bias", "irt", "bkt", "tracer")
 
 def evaluate(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(metavar="COURSE_OR_FILE", help="A course's name, or a CSV or TSV file.")],
+    source: Annotated[
+        str, typer.Argument(metavar="COURSE_OR_FILE", help="A course's name, or a file that could be imported.")
+    ],
     model: Annotated[
         list[str] | None,
         typer.Option(
@@ -27,6 +30,12 @@ def evaluate(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="It settles the split too.")] = 0,
+    column: files.Columns = None,
+    encoding: files.Encoding = None,
+    sheet: files.Sheet = None,
+    date_order: files.DateOrder = None,
+    ignore_times: files.IgnoreTimes = False,
+    max_score: files.MaxScore = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare models on the same held-out responses, without storing or serving them.
@@ -35,7 +44,9 @@ def evaluate(
     """
     recipes = [_recipe(text) for text in model or _DEFAULT_MODELS]
     if "." in source or "/" in source:
-        trials = _on_file(Path(source), recipes, seed)
+        trials = _on_file(
+            Path(source), files.read_options(context, "source", "model", "seed", "as_json"), recipes, seed
+        )
     else:
         from knowtrace.client import result_of
 
@@ -63,10 +74,10 @@ def _recipe(text: str) -> dict[str, Any]:
     return {"model": name, "params": dict(map(parameter, re.split(r",(?=\w+=)", params) if params else []))}
 
 
-def _on_file(path: Path, recipes: list[dict[str, Any]], seed: int) -> list[Trial]:
+def _on_file(path: Path, options: dict[str, Any], recipes: list[dict[str, Any]], seed: int) -> list[Trial]:
     from joblib import parallel_config
 
-    from knowtrace.ingest.table import read_table
+    from knowtrace.files.contents import read_log
     from knowtrace.settings import load_settings
     from knowtrace.training.job import as_trial
     from knowtrace_models import ModelError, compare, recipe
@@ -75,7 +86,7 @@ def _on_file(path: Path, recipes: list[dict[str, Any]], seed: int) -> list[Trial
     try:
         with progress_bar("Reading") as show, parallel_config(n_jobs=settings.trainer_threads):
             checked, memory = [recipe(**each) for each in recipes], settings.trainer_memory_mb * 2**20
-            compared = compare(checked, *read_table(path), seed, lambda share: show("Training", share), memory)
+            compared = compare(checked, *read_log(path, **options), seed, lambda share: show("Training", share), memory)
     except ModelError as error:
         raise InvalidError(str(error)) from None
     return [as_trial(each) for each in compared]

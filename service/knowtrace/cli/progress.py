@@ -12,16 +12,21 @@ from knowtrace.replies import Job
 if TYPE_CHECKING:
     from knowtrace.client import Course
 
+_DOING = {"training": "Training", "evaluation": "Training", "import": "Importing", "undo": "Undoing"}
+
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[str, float], None]]:
+def progress_bar(label: str) -> Iterator[Callable[[str, float | None], None]]:
+    """A share of None shows only that time passes."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
     columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(label, total=1)
-        yield lambda label, share: bar.update(task, description=label, completed=share)
+        task = bar.add_task(label, total=None)
+        yield lambda label, share: bar.update(
+            task, description=label, completed=share, total=None if share is None else 1
+        )
 
 
 def follow(course: "Course", job: Job) -> Job:
@@ -29,7 +34,7 @@ def follow(course: "Course", job: Job) -> Job:
     try:
         with progress_bar(waiting) as show:
             return course.wait(
-                job, lambda now: show(waiting if now["state"] == "queued" else "Training", now["progress"])
+                job, lambda now: show(waiting if now["state"] == "queued" else _DOING[job["kind"]], now["progress"])
             )
     except KeyboardInterrupt:
         print(f"Job {job['id']} goes on. To stop it: knowtrace jobs cancel {course.name} {job['id']}", file=sys.stderr)

@@ -8,7 +8,7 @@ from knowtrace.cli.output import AsJson, CourseName, connect, figure, minute, pa
 from knowtrace.cli.progress import follow
 from knowtrace.replies import Activation, TrainingResult
 
-jobs = typer.Typer(no_args_is_help=True, help="List or cancel training jobs.")
+jobs = typer.Typer(no_args_is_help=True, help="List or cancel jobs.")
 
 
 def train(

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from knowtrace.batching import Batcher
 from knowtrace.errors import ConflictError
+from knowtrace.ingest.corrections import recount, void
 from knowtrace.ingest.ledger import Ledger, Post
 from knowtrace.ingest.questions import note_questions
 from knowtrace.inputs import MOST_PER_REQUEST
 from knowtrace.replies import Receipt
-from knowtrace.store import Connection, Database, catalogue, courses, responses, students
+from knowtrace.store import Connection, Database, aliases, courses, imports, responses, students
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.responses import ResponseRow
 
@@ -37,41 +38,47 @@ def commit(database: Database, posts: Sequence[Post]) -> list[Receipt | Conflict
 
 def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> dict[int, Receipt | ConflictError]:
     course, created = courses.lock_or_create(connection, course_name)
-    ids = [name for post in posts.values() for response in post.responses if (name := response.get("response_id"))]
-    stored = responses.find_by_id(connection, course.id, ids)
-    ledger = Ledger(course.stamp, stored)
+    given = [response for post in posts.values() for response in post.responses]
+    stored = responses.named(
+        connection, course.id, "response_id", [name for r in given if (name := r.get("response_id"))]
+    )
+    ledger = Ledger(
+        course.stamp,
+        stored,
+        aliases.resolve(connection, course, "student", (response["student_id"] for response in given)),
+        aliases.resolve(connection, course, "question", (response["question_id"] for response in given)),
+    )
     results: dict[int, Receipt | ConflictError] = {}
+    voids: list[str] = []
+    statements: Counter[str] = Counter()
     for place, post in posts.items():
         try:
             results[place] = ledger.enter(post)
         except ConflictError as error:
             results[place] = error
+        else:
+            voids += post.voids
+            statements.update(post.statements)
     if ledger.rows:
-        _write(connection, course, ledger, [row for row in stored.values() if row.stamp in ledger.rows])
-    elif created:
+        course = _write(connection, course, ledger, [row for row in stored if row.stamp in ledger.rows])
+    if ledger.rows or voids:
+        courses.save_counters(connection, void(connection, course, voids) if voids else course)
+    if statements:
+        imports.count_statements(connection, course.id, statements)
+    elif created and not ledger.rows:
         courses.discard_new(connection, course)
     return results
 
 
-def _write(connection: Connection, course: CourseRow, ledger: Ledger, replaced: list[ResponseRow]) -> None:
-    rows = ledger.rows.values()
-    course, numbers, _ = note_questions(connection, course, ledger.skills)
-    keys, newcomers = students.enrol(connection, course.id, (row.student_id for row in rows))
+def _write(connection: Connection, course: CourseRow, ledger: Ledger, replaced: list[ResponseRow]) -> CourseRow:
+    rows = list(ledger.rows.values())
+    course, numbers, *_ = note_questions(connection, course, ledger.mentions)
+    keys, newcomers = students.enrol(connection, course, [row.student_id for row in rows])
     responses.put(connection, course.id, rows, keys, numbers, replace=bool(replaced))
-    regraded = {row.student_id: keys[row.student_id] for row in replaced}
-    students.mark_rewritten(connection, course.id, regraded, ledger.stamp)
-
-    right: Counter[int] = Counter()
-    total: Counter[int] = Counter()
-    for sign, some in ((1, rows), (-1, replaced)):
-        for row in some:
-            total[numbers[row.question_id]] += sign
-            right[numbers[row.question_id]] += sign * course.counts_as_correct(row.verdict, row.score)
-    catalogue.add_counts(connection, course.id, right, total)
-    course = course._replace(
-        stamp=ledger.stamp,
-        responses=course.responses + total.total(),
-        correct_responses=course.correct_responses + right.total(),
-        students=course.students + newcomers,
+    course = course._replace(stamp=ledger.stamp, students=course.students + newcomers)
+    students.mark_rewritten(connection, course, {keys[row.student_id] for row in replaced})
+    gone, come = (
+        [(numbers[row.question_id], course.counts_as_correct(row.verdict, row.score)) for row in some]
+        for some in (replaced, rows)
     )
-    courses.save_counters(connection, course)
+    return recount(connection, course, gone, come)

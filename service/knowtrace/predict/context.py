@@ -1,20 +1,21 @@
 """What a prediction needs besides its student: the course's row, its catalogue and a model, all up to date."""
 
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from knowtrace.errors import UnavailableError
+from knowtrace.inputs import Mention
 from knowtrace.predict.cache import Cache
 from knowtrace.replies import ModelName
-from knowtrace.store import Connection, catalogue, courses, histories, students, versions
+from knowtrace.store import Connection, aliases, catalogue, courses, histories, students, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace_models import Catalogue, ModelError, TrainedModel
 from knowtrace_models.arrays import Floats, Ints
 from knowtrace_models.catalogue import Tags
-from knowtrace_models.log import UNKNOWN, Log
+from knowtrace_models.log import UNKNOWN
 
 _QUICK_ROWS = 2000
 _BYTES_PER_QUESTION = 350
@@ -74,11 +75,35 @@ class Context:
         priors: list[float] = self.model.groups.prior(tags, np.arange(len(student_ids))).tolist()
         return priors
 
-    def histories(self, seen: dict[str, int]) -> Log:
-        log = histories.of_students(self.connection, self.course, seen, _QUICK_ROWS if self.quick else None)
-        if log is None:
+    def main_ids(self, student_ids: list[str]) -> list[str]:
+        mains = aliases.resolve(self.connection, self.course, "student", student_ids)
+        return [mains.get(name, name) for name in student_ids] if mains else student_ids
+
+    def histories(self, seen: dict[str, int]) -> histories.News:
+        news = histories.of_students(self.connection, self.course, seen, _QUICK_ROWS if self.quick else None)
+        if news is None:
             raise NotQuickError
-        return log
+        return news
+
+    def with_questions(self, mentions: Mapping[str, Mention]) -> "Context":
+        """As if the catalogue had those of the questions that it lacks."""
+        new = {name: mention for name, mention in mentions.items() if name not in self.numbers}
+        tags = [mention.skills or () for mention in new.values()]
+        known = catalogue.find_skills(self.connection, self.course.id, {skill for each in tags for skill in each})
+        skills = [sorted({known[skill].number for skill in each if skill in known}) for each in tags]
+        paths = catalogue.number_paths(
+            self.connection, self.course.id, [m.path or () for m in new.values()], create=False
+        )
+        numbers = {
+            name: number
+            for number, name in enumerate(new, max(self.course.next_question, len(self.catalogue.skills.count)))
+        }
+        return replace(
+            self,
+            catalogue=self.catalogue.updated(list(numbers.values()), skills, paths),
+            numbers={name: self.numbers[name] for name in mentions if name not in new} | numbers,
+            counts=dict.fromkeys([UNKNOWN, *numbers.values()], (0, 0)),
+        )
 
 
 class Contexts:
@@ -119,7 +144,9 @@ class Contexts:
         return model
 
     def _current_questions(self, connection: Connection, course: CourseRow, limit: int | None) -> _Questions:
-        known = self._questions.get(course.id) or _Questions(0, {}, Catalogue(), 0)
+        known = self._questions.get(course.id)
+        if not known or known.stamp < course.catalogue_reset:
+            known = _Questions(0, {}, Catalogue(), 0)
         if known.stamp >= course.catalogue_stamp:
             return known
         rows = catalogue.changed_questions(connection, course.id, known.stamp, limit)
@@ -127,6 +154,13 @@ class Contexts:
             raise NotQuickError
         size = known.size + sum(_BYTES_PER_QUESTION + len(row.name) for row in rows if row.name not in known.numbers)
         known.numbers.update((row.name, row.number) for row in rows)
+        if course.aliases and not known.stamp:
+            size += _BYTES_PER_QUESTION * course.aliases
+            mains = aliases.page(connection, course.id, "question")
+            known.numbers.update({alias: known.numbers[main] for alias, main in mains.items() if main in known.numbers})
+        elif course.aliases:
+            others = aliases.leading_to(connection, course, "question", (row.name for row in rows))
+            known.numbers.update({alias: known.numbers[main] for main in others for alias in others[main]})
         current = _Questions(course.catalogue_stamp, known.numbers, catalogue.applied(rows, known.catalogue), size)
         self._questions.put(course.id, current, size)
         return current

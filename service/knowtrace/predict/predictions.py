@@ -8,7 +8,7 @@ pool of other threads, where it holds up nobody.
 import asyncio
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, cast
 
@@ -17,7 +17,7 @@ import numpy as np
 from knowtrace import replies
 from knowtrace.batching import Batcher
 from knowtrace.errors import NotFoundError, UnavailableError
-from knowtrace.inputs import Pair
+from knowtrace.inputs import Mention, Pair
 from knowtrace.predict.context import Context, Contexts, NotQuickError
 from knowtrace.predict.rewind import rewind
 from knowtrace.predict.students import Students, join_states
@@ -55,7 +55,7 @@ class Predictions:
             raise UnavailableError("The server has too many predictions waiting. Send the request again shortly.")
         self._slow_pairs += weight
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._slow_lane, self._answer_slowly, request)
+            return await asyncio.get_running_loop().run_in_executor(self._slow_lane, self.answer_slowly, request)
         finally:
             self._slow_pairs -= weight
 
@@ -73,10 +73,11 @@ class Predictions:
                     answers.update(dict.fromkeys(places, error))
         return [answers[place] for place in range(len(requests))]
 
-    def _answer_slowly(self, request: Request) -> replies.Predictions:
+    def answer_slowly(self, request: Request, questions: Mapping[str, Mention] | None = None) -> replies.Predictions:
+        """On the caller's thread. `questions` places those that the course does not know."""
         with self._database.read() as connection:
             context = self._contexts.open(connection, request.course, request.version, quick=False)
-            return self._answer(context, [request])[0]
+            return self._answer(context.with_questions(questions) if questions else context, [request])[0]
 
     def _answer(self, context: Context, requests: list[Request]) -> list[replies.Predictions]:
         pairs = [pair for request in requests for pair in request.pairs]
@@ -84,7 +85,7 @@ class Predictions:
         student_ids, question_ids = [pair["student_id"] for pair in pairs], [pair["question_id"] for pair in pairs]
         rows: list[replies.Prediction] = []
         if pairs:
-            result = self._forecast(context, student_ids, question_ids, times)
+            result = self._forecast(context, context.main_ids(student_ids), question_ids, times)
             columns = zip(student_ids, question_ids, result.probability.tolist(), result.basis.tolist(), strict=True)
             rows = [{"student_id": s, "question_id": q, "probability": p, "basis": _BASES[b]} for s, q, p, b in columns]
         model, remaining = context.model_name, iter(rows)

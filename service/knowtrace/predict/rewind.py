@@ -26,7 +26,7 @@ def rewind(context: Context, student_ids: Sequence[str], asks: Log) -> Rewound:
     students, student = np.unique(asks["student"], return_inverse=True)
     for first in range(0, len(students), STUDENTS_AT_ONCE):
         some = students[first : first + STUDENTS_AT_ONCE]
-        log = context.histories({student_ids[place]: 0 for place in some})
+        log = context.histories({student_ids[place]: 0 for place in some}).log
         rows = np.flatnonzero((student >= first) & (student < first + len(some)))
         theirs = asks.take(rows)
         theirs["student"] = student[rows] - first

@@ -71,24 +71,22 @@ class Students:
 
 def _catch_up(context: Context, student_ids: list[str], students: list[Student]) -> list[Student]:
     """Advance each state by the responses that it lacks, or rebuild it where they do not simply follow on."""
-    news = context.histories({name: student.stamp for name, student in zip(student_ids, students, strict=True)})
+    news, afresh = context.histories({name: s.stamp for name, s in zip(student_ids, students, strict=True)})
+    students = [_BLANK if place in afresh else student for place, student in enumerate(students)]
     if not len(news):
         return [student._replace(stamp=context.course.stamp, epoch=context.course.epoch) for student in students]
 
-    totals, stamps = np.array([(student.total, student.stamp) for student in students]).T
-    latest = np.array([student.latest for student in students])
+    totals, latest = np.array([s.total for s in students]), np.array([s.latest for s in students])
     who = news["student"]
-    # The store sends the whole history of a student whose older responses have changed.
-    whole = sums(who, news["stamp"] <= stamps[who], len(students)) > 0
     rebuild = sums(who, news["time"] < latest[who], len(students)) > 0
     if context.model:
         size, added = context.model.predictor.state_size, np.bincount(who, minlength=len(students))
         rebuild |= (totals > 0) & (size(_capacity(totals + added)) != size(_capacity(totals)))
-    if (rebuild & ~whole).any():
+    if rebuild.any():
         return _catch_up(
             context, student_ids, [_BLANK if again else s for s, again in zip(students, rebuild, strict=True)]
         )
-    return _advance(context, [_BLANK if again else s for s, again in zip(students, whole, strict=True)], news)
+    return _advance(context, students, news)
 
 
 def _advance(context: Context, students: list[Student], news: Log) -> list[Student]:

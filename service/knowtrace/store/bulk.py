@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 import sqlalchemy as sa
@@ -11,6 +11,9 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _SQLITE_ROWS_AT_ONCE = 200  # far below the 32,766 variables that SQLite allows
 
@@ -75,6 +78,28 @@ def put_rows(
             connection.exec_driver_sql(f"{head} VALUES {','.join([places] * len(some))} {tail}", values)
     elif rows:
         connection.exec_driver_sql(f"{head} {selection} {tail}", (as_json(rows),))
+
+
+def copy_frame(connection: sa.Connection, table: sa.Table, rows: "pl.DataFrame") -> None:
+    """Insert many new rows, by the fastest way that the database has."""
+    rows = rows.select(column for column in rows if column.null_count() < len(rows))
+    if connection.dialect.name == "sqlite":
+        put_rows(connection, table, tuple(rows.columns), rows.rows())
+    elif len(rows):
+        statement = f"COPY {table.name} ({', '.join(rows.columns)}) FROM STDIN (FORMAT csv)"
+        try:
+            with connection.connection.cursor() as cursor, cursor.copy(statement) as copy:  # type: ignore[attr-defined]
+                copy.write(rows.write_csv(include_header=False))
+        except connection.dialect.loaded_dbapi.OperationalError as error:
+            raise sa.exc.OperationalError(statement, None, error) from error
+
+
+def delete_rows(
+    connection: sa.Connection, column: sa.Column[int], keys: Iterable[int], course: int | None = None
+) -> None:
+    query = column.table.delete().where(column.in_(sa.select(sa.cast(WANTED.c.key, sa.BigInteger))))
+    query = query if course is None else query.where(column.table.c.course_id == course)
+    connection.execute(query, {"wanted": wanted(map(str, keys))})
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from knowtrace.store import numbering
-from knowtrace.store.bulk import COURSE, as_json, put_rows
+from knowtrace.store.bulk import COURSE, as_json, delete_rows, put_rows
 from knowtrace.store.schema import path_nodes, question_counts, questions, skills
 from knowtrace_models import Catalogue
 
@@ -18,6 +18,13 @@ class QuestionRow(NamedTuple):
     skills_stated: bool
     path: list[int]
     retired: bool
+
+
+class SkillRow(NamedTuple):
+    number: int
+    name: str
+    title: str | None
+    questions: int
 
 
 _QUESTIONS = sa.select(*questions.c[QuestionRow._fields]).where(questions.c.course_id == COURSE)
@@ -48,30 +55,64 @@ def page_of_questions(connection: sa.Connection, course: int, first: int, limit:
     return [QuestionRow(*row) for row in connection.execute(query, {"course": course})]
 
 
-def put_questions(connection: sa.Connection, course: int, rows: Iterable[QuestionRow], stamp: int) -> None:
-    changing = ("skills", "skills_stated", "path", "retired", "catalogue_stamp")
+def put_questions(
+    connection: sa.Connection, course: int, rows: Iterable[QuestionRow], stamp: int, import_id: int | None = None
+) -> None:
+    changing = ("name", "skills", "skills_stated", "path", "retired", "catalogue_stamp")
     values = [
-        (course, row.number, row.name, as_json(row.skills), row.skills_stated, as_json(row.path), row.retired, stamp)
-        for row in rows
+        (course, number, import_id, name, as_json(tags), stated, as_json(path), retired, stamp)
+        for number, name, tags, stated, path, retired in rows
     ]
-    put_rows(connection, questions, ("course_id", "number", "name", *changing), values, replace=changing)
+    put_rows(connection, questions, ("course_id", "number", "import_id", *changing), values, replace=changing)
+
+
+def delete_questions(connection: sa.Connection, course: int, numbers: Collection[int]) -> None:
+    for table in (questions, question_counts):
+        delete_rows(connection, table.c.number, numbers, course)
+
+
+def created_by(connection: sa.Connection, course: int, import_id: int, first: int, limit: int) -> list[QuestionRow]:
+    """Among so many numbers from the first."""
+    query = _QUESTIONS.where(questions.c.number.between(first, first + limit - 1), questions.c.import_id == import_id)
+    return [QuestionRow(*row) for row in connection.execute(query, {"course": course})]
+
+
+def page_of_skills(connection: sa.Connection, course: int, first: int, limit: int | None) -> list[SkillRow]:
+    """Those that a question has, or that have a title."""
+    query = sa.select(*skills.c[SkillRow._fields]).where(skills.c.course_id == course, skills.c.number >= first)
+    query = query.where(sa.or_(skills.c.questions > 0, skills.c.title.is_not(None))).order_by(skills.c.number)
+    return [SkillRow(*row) for row in connection.execute(query.limit(limit))]
+
+
+def find_skills(connection: sa.Connection, course: int, names: Iterable[str]) -> dict[str, SkillRow]:
+    return {
+        row[1]: SkillRow(*row) for row in numbering.found(connection, skills, course, "name", names, SkillRow._fields)
+    }
+
+
+def set_titles(connection: sa.Connection, course: int, titles: Mapping[str, str | None]) -> None:
+    rows = [(course, number, name, titles[name]) for name, number in number_skills(connection, course, titles).items()]
+    put_rows(connection, skills, ("course_id", "number", "name", "title"), rows, replace=("title",))
 
 
 def number_skills(connection: sa.Connection, course: int, names: Collection[str]) -> dict[str, int]:
     return numbering.number(connection, skills, course, names)
 
 
-def number_paths(connection: sa.Connection, course: int, paths: Sequence[Sequence[str]]) -> list[list[int]]:
+def number_paths(
+    connection: sa.Connection, course: int, paths: Sequence[Sequence[str]], *, create: bool = True
+) -> list[list[int]]:
+    """Without `create`, a path ends before its first node that is not known."""
     numbered: list[list[int]] = [[] for _ in paths]
     for depth in range(max(map(len, paths), default=0)):
         level = [
             (nodes, f"{nodes[-1] if nodes else ''}/{path[depth]}")
             for nodes, path in zip(numbered, paths, strict=True)
-            if depth < len(path)
+            if len(nodes) == depth < len(path)
         ]
-        numbers = numbering.number(connection, path_nodes, course, [name for _, name in level])
+        numbers = numbering.number(connection, path_nodes, course, [name for _, name in level], create=create)
         for nodes, name in level:
-            nodes.append(numbers[name])
+            nodes.extend([numbers[name]] if name in numbers else [])
     return numbered
 
 
@@ -98,7 +139,8 @@ def counts(connection: sa.Connection, course: int, numbers: Iterable[int]) -> di
     rows = numbering.found(
         connection, question_counts, course, "number", numbers, ("number", "correct_responses", "responses")
     )
-    return {number: (right, total) for number, right, total in rows}
+    # While an import's own counts are pending, deleting one of its responses takes these below zero.
+    return {number: (max(min(right, total), 0), total) for number, right, total in rows if total > 0}
 
 
 def add_counts(connection: sa.Connection, course: int, right: Mapping[int, int], total: Mapping[int, int]) -> None:

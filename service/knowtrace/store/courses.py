@@ -14,23 +14,36 @@ class CourseRow(NamedTuple):
     id: int
     name: str
     stamp: int
+    first_stamp: int
     catalogue_stamp: int
+    catalogue_reset: int
     epoch: int
     responses: int
     correct_responses: int
     students: int
     questions: int
+    next_question: int
+    aliases: int
+    trained_stamp: int
     active_version: int | None
     last_version: int
-    trained_stamp: int
     pass_score: float
     keep_versions: int
+    auto_train: bool
 
     def counts_as_correct(self, verdict: bool | None, score: float | None) -> bool:
         return (score or 0) >= self.pass_score if verdict is None else verdict
 
+    def with_other_stamp(self) -> "CourseRow":
+        """It makes servers look at their cached students again. It is no response, so retraining does not count it."""
+        return self._replace(stamp=self.stamp + 1, trained_stamp=self.trained_stamp + 1)
 
-_COUNTERS = ("stamp", "catalogue_stamp", "epoch", "responses", "correct_responses", "students", "questions")
+    def with_catalogue_reset(self) -> "CourseRow":
+        stamp = self.catalogue_stamp + 1
+        return self.with_other_stamp()._replace(catalogue_stamp=stamp, catalogue_reset=stamp, epoch=self.epoch + 1)
+
+
+_COUNTERS = CourseRow._fields[2 : CourseRow._fields.index("active_version")]
 _FIND = sa.select(*courses.c[CourseRow._fields]).where(courses.c.name == sa.bindparam("name"))
 _LOCK = _FIND.with_for_update(key_share=True)
 _UPDATE = courses.update().where(courses.c.id == sa.bindparam("course"))

@@ -52,7 +52,7 @@ class Database:
             json_deserializer=orjson.loads,
             pool_pre_ping=not self.is_sqlite,
             pool_use_lifo=True,
-            pool_size=6,
+            pool_size=8,
             max_overflow=10,
             pool_timeout=10,
         )
@@ -84,6 +84,13 @@ class Database:
     def turn(self) -> Any:
         """On SQLite, wait for the turn to write."""
         return _fair_lock(f"{self._file}-queue", f"{self._file}-turn") if self.is_sqlite else nullcontext()
+
+    def refresh_statistics(self, *tables: str) -> None:
+        """For tables that are about to grow. Where PostgreSQL last saw one nearly empty, as after an undo, all its
+        indexes look alike, and it may walk the whole course for each key."""
+        if not self.is_sqlite:
+            with self.read() as connection:
+                connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {', '.join(tables)}")
 
     def ping(self) -> None:
         with self.read() as connection:

@@ -1,5 +1,6 @@
 """The job queue. A trainer holds a job by a lease, which it renews; the job of a dead one is claimed again."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -10,7 +11,8 @@ from knowtrace.store.bulk import Now
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import courses, jobs, versions
 
-_UNFINISHED = ("queued", "running")
+UNFINISHED = ("queued", "running")
+TRANSFERS: tuple[JobKind, ...] = ("import", "undo")
 _KEPT = 1000
 
 
@@ -32,20 +34,28 @@ class JobRow(NamedTuple):
 
 _COLUMNS = tuple(jobs.c[JobRow._fields])
 _other = jobs.alias()
-_OTHER_UNFINISHED = sa.exists().where(_other.c.state.in_(_UNFINISHED))
-# Only a course's oldest unfinished job can run, so its versions are published in the order of asking.
+_OTHER_OPEN = sa.exists().where(_other.c.state.in_(UNFINISHED))
+# A job waits for the course's older ones, so versions are published in the order of asking, and a training has what was
+# imported before it. But an import does not wait for a training.
+_OLDER = _OTHER_OPEN.where(_other.c.course_id == jobs.c.course_id, _other.c.id < jobs.c.id)
 _CLAIMABLE = (
     sa.select(jobs.c.id)
-    .where(jobs.c.state.in_(_UNFINISHED), sa.or_(jobs.c.state == "queued", jobs.c.lease_until < Now()))
-    .where(~_OTHER_UNFINISHED.where(_other.c.course_id == jobs.c.course_id, _other.c.id < jobs.c.id))
+    .where(jobs.c.state.in_(UNFINISHED), sa.or_(jobs.c.state == "queued", jobs.c.lease_until < Now()))
+    .where(jobs.c.kind.in_(sa.bindparam("kinds", expanding=True)))
+    .where(~_OLDER.where(sa.or_(_other.c.kind.in_(TRANSFERS), jobs.c.kind.not_in(TRANSFERS))))
     .order_by(jobs.c.automatic, jobs.c.id)
     .limit(1)
+)
+_HELD = (
+    sa.select(jobs.c.id)
+    .where(jobs.c.id == sa.bindparam("job"), jobs.c.attempts == sa.bindparam("attempts"), jobs.c.state == "running")
+    .with_for_update(read=True)
 )
 _DUE = sa.select(courses.c.name).where(
     courses.c.auto_train,
     courses.c.stamp - courses.c.trained_stamp >= courses.c.retrain_after,
     courses.c.trained_at + courses.c.retrain_interval_s <= Now(),
-    ~_OTHER_UNFINISHED.where(_other.c.course_id == courses.c.id),
+    ~_OTHER_OPEN.where(_other.c.course_id == courses.c.id),
     ~sa.exists().where(
         versions.c.course_id == courses.c.id,
         versions.c.version == courses.c.active_version,
@@ -61,7 +71,7 @@ def add(
     mine = jobs.c.course_id == course.id
     too_old = sa.select(jobs.c.id).where(mine).order_by(jobs.c.id.desc()).offset(_KEPT).limit(1)
     if last := connection.scalar(too_old):
-        connection.execute(jobs.delete().where(mine, jobs.c.id <= last, jobs.c.state.not_in(_UNFINISHED)))
+        connection.execute(jobs.delete().where(mine, jobs.c.id <= last, jobs.c.state.not_in(UNFINISHED)))
     insert = jobs.insert().values(
         course_id=course.id, kind=kind, state="queued", request=request, automatic=automatic, created_at=Now()
     )
@@ -83,7 +93,7 @@ def newest_first(
 
 
 def cancel(connection: sa.Connection, course: CourseRow, job: int) -> None:
-    unfinished = jobs.update().where(jobs.c.id == job, jobs.c.course_id == course.id, jobs.c.state.in_(_UNFINISHED))
+    unfinished = jobs.update().where(jobs.c.id == job, jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED))
     connection.execute(unfinished.values(state="cancelled", finished_at=Now()))
 
 
@@ -97,13 +107,19 @@ def restart_retraining_clock(connection: sa.Connection, course: CourseRow, stamp
     connection.execute(courses.update().where(courses.c.id == course.id).values(values))
 
 
-def any_claimable(connection: sa.Connection) -> bool:
-    return connection.scalar(_CLAIMABLE) is not None
+def unfinished_transfer(connection: sa.Connection, course: CourseRow) -> int | None:
+    mine = (jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED), jobs.c.kind.in_(TRANSFERS))
+    job: int | None = connection.scalar(sa.select(jobs.c.id).where(*mine))
+    return job
 
 
-def claim(connection: sa.Connection, lease_s: float) -> tuple[JobRow, str] | None:
+def any_claimable(connection: sa.Connection, kinds: Collection[JobKind]) -> bool:
+    return connection.scalar(_CLAIMABLE, {"kinds": list(kinds)}) is not None
+
+
+def claim(connection: sa.Connection, kinds: Collection[JobKind], lease_s: float) -> tuple[JobRow, str] | None:
     """The next job, now running under a new lease, and the name of its course."""
-    chosen = connection.scalar(_CLAIMABLE.with_for_update(skip_locked=True, of=jobs))
+    chosen = connection.scalar(_CLAIMABLE.with_for_update(skip_locked=True, of=jobs), {"kinds": list(kinds)})
     if chosen is None:
         return None
     update = (
@@ -125,6 +141,11 @@ def _update_held(connection: sa.Connection, job: JobRow, **values: Any) -> bool:
     """False, with nothing changed, if the job was cancelled or another trainer has claimed it."""
     held = jobs.update().where(jobs.c.id == job.id, jobs.c.attempts == job.attempts, jobs.c.state == "running")
     return connection.execute(held.values(values)).rowcount == 1
+
+
+def is_held(connection: sa.Connection, job: JobRow) -> bool:
+    """If so, it stays so until the transaction ends."""
+    return connection.scalar(_HELD, {"job": job.id, "attempts": job.attempts}) is not None
 
 
 def renew(connection: sa.Connection, job: JobRow, lease_s: float, progress: float) -> bool:

@@ -24,12 +24,14 @@ def found(
     return [row for row in rows.all() if row[0] is not None]
 
 
-def number(connection: sa.Connection, table: sa.Table, course: int, names: Collection[str]) -> dict[str, int]:
+def number(
+    connection: sa.Connection, table: sa.Table, course: int, names: Collection[str], *, create: bool = True
+) -> dict[str, int]:
     """The number of each name. New names get the next ones."""
     if not names:
         return {}
     numbers = {row[0]: row[1] for row in found(connection, table, course, "name", names, ("name", "number"))}
-    if new := [name for name in dict.fromkeys(names) if name not in numbers]:
+    if create and (new := [name for name in dict.fromkeys(names) if name not in numbers]):
         last = connection.scalar(sa.select(sa.func.max(table.c.number)).where(table.c.course_id == course))
         numbers |= {name: n for n, name in enumerate(new, 0 if last is None else last + 1)}
         put_rows(connection, table, ("course_id", "number", "name"), [(course, numbers[name], name) for name in new])

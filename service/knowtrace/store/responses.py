@@ -1,12 +1,22 @@
-"""Writing responses."""
+"""Writing responses, and reading them as rows.
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+A response that was deleted or voided keeps its row, without an outcome, so that a retry or next week's export does not
+bring it back. One that was voided before it came has such a row with no student.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from knowtrace.store.bulk import COURSE, WANTED, put_rows, wanted
+from knowtrace.store.bulk import COURSE, WANTED, copy_frame, put_rows, wanted
 from knowtrace.store.schema import questions, responses, students
+
+if TYPE_CHECKING:
+    import polars as pl
+
+NOBODY = -1
+HAS_OUTCOME = sa.or_(responses.c.verdict.is_not(None), responses.c.score.is_not(None))
 
 
 class ResponseRow(NamedTuple):
@@ -22,19 +32,96 @@ class ResponseRow(NamedTuple):
     response_id: str | None
     first_digest: int | None
     digest: int | None
+    first_mark: float | None
+
+
+class Marked(NamedTuple):
+    """A response as matching and correcting need it."""
+
+    stamp: int
+    student: int
+    question: int
+    verdict: bool | None
+    score: float | None
+    first_mark: float | None
+    answered_at: float | None
+    response_id: str | None
+    import_id: int | None
+
+
+def mark_of(row: ResponseRow | Marked) -> float | None:
+    return row.score if row.score is not None else None if row.verdict is None else float(row.verdict)
 
 
 _CONTENT = ResponseRow._fields[3:]
-_BY_ID = sa.select(responses.c.stamp, students.c.name, questions.c.name, *responses.c[_CONTENT]).select_from(
-    WANTED.outerjoin(responses, sa.and_(responses.c.course_id == COURSE, responses.c.response_id == WANTED.c.key))
-    .outerjoin(students, students.c.id == responses.c.student)
-    .outerjoin(questions, sa.and_(questions.c.course_id == COURSE, questions.c.number == responses.c.question))
-)
+_OURS, _NUMBER = responses.c.course_id == COURSE, sa.cast(WANTED.c.key, sa.BigInteger)
+_NAMED = sa.select(responses.c.stamp, students.c.name, questions.c.name, *responses.c[_CONTENT])
+_MARKED = sa.select(*responses.c[Marked._fields])
+_BETWEEN = sa.and_(_OURS, responses.c.stamp > sa.bindparam("since"), responses.c.stamp <= sa.bindparam("up_to"))
+_JOINS = {
+    "response_id": WANTED.outerjoin(responses, sa.and_(_OURS, responses.c.response_id == WANTED.c.key)),
+    "stamp": WANTED.outerjoin(responses, sa.and_(_OURS, responses.c.stamp == _NUMBER)),
+    "student": WANTED.outerjoin(responses, responses.c.student == _NUMBER),
+}
 
 
-def find_by_id(connection: sa.Connection, course: int, ids: Collection[str]) -> dict[str, ResponseRow]:
-    rows = connection.execute(_BY_ID, {"course": course, "wanted": wanted(ids)}).all() if ids else []
-    return {row.response_id: ResponseRow(*row) for row in rows if row[0] is not None}
+def _with_names(rows: sa.FromClause) -> sa.Select[*tuple[Any, ...]]:
+    its_question = sa.and_(questions.c.course_id == COURSE, questions.c.number == responses.c.question)
+    joined = rows.outerjoin(students, students.c.id == responses.c.student).outerjoin(questions, its_question)
+    return _NAMED.select_from(joined)
+
+
+_NAMED_BY = {by: _with_names(rows) for by, rows in _JOINS.items()}
+_MARKED_BY = {by: _MARKED.select_from(rows) for by, rows in _JOINS.items()}
+
+
+def _found(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], course: int, keys: Collection[object]
+) -> list[Any]:
+    rows = connection.execute(query, {"course": course, "wanted": wanted(map(str, keys))}).all() if keys else []
+    return [row for row in rows if row[0] is not None]
+
+
+def named(
+    connection: sa.Connection, course: int, by: Literal["response_id", "stamp"], keys: Collection[object]
+) -> list[ResponseRow]:
+    return [ResponseRow(*row) for row in _found(connection, _NAMED_BY[by], course, keys)]
+
+
+def marked(
+    connection: sa.Connection, course: int, by: Literal["response_id", "stamp", "student"], keys: Collection[object]
+) -> list[Marked]:
+    return [Marked(*row) for row in _found(connection, _MARKED_BY[by], course, keys)]
+
+
+def marked_between(connection: sa.Connection, course: int, since: int, up_to: int) -> list[Marked]:
+    rows = connection.execute(_MARKED.where(_BETWEEN), {"course": course, "since": since, "up_to": up_to})
+    return [Marked(*row) for row in rows.all()]
+
+
+def marked_on(connection: sa.Connection, course: int, numbers: Collection[int]) -> list[Marked]:
+    """It reads the whole course: no index leads from a question to its responses."""
+    query = _MARKED.where(_OURS, responses.c.question.in_(numbers))
+    return [Marked(*row) for row in connection.execute(query, {"course": course}).all()]
+
+
+def page_of_student(connection: sa.Connection, course: int, student: int, first: int, limit: int) -> list[ResponseRow]:
+    query = _with_names(responses).where(responses.c.student == student, responses.c.stamp >= first, HAS_OUTCOME)
+    rows = connection.execute(query.order_by(responses.c.stamp).limit(limit), {"course": course})
+    return [ResponseRow(*row) for row in rows]
+
+
+def columns_between(
+    connection: sa.Connection, course: int, since: int, up_to: int, columns: tuple[str, ...]
+) -> list[tuple[Any, ...]]:
+    query = sa.select(*responses.c[columns]).where(_BETWEEN, HAS_OUTCOME).order_by(responses.c.stamp)
+    return list(map(tuple, connection.execute(query, {"course": course, "since": since, "up_to": up_to}).all()))
+
+
+def with_any(connection: sa.Connection, keys: Collection[int]) -> set[int]:
+    """Those of the students who have a row."""
+    query = sa.select(_NUMBER).where(sa.exists().where(responses.c.student == _NUMBER))
+    return set(connection.scalars(query, {"wanted": wanted(map(str, keys))}))
 
 
 def put(
@@ -49,6 +136,22 @@ def put(
     values = [(course, row[0], student_keys[row[1]], question_numbers[row[2]], *row[3:]) for row in rows]
     columns = ("course_id", "stamp", "student", "question", *_CONTENT)
     put_rows(connection, responses, columns, values, replace=_CONTENT if replace else ())
+
+
+def put_marked(connection: sa.Connection, course: int, rows: Sequence[Marked], *, regraded: bool = False) -> None:
+    """A regrade leaves a row without the digest of what was last sent, which no longer describes it."""
+    columns = (*Marked._fields, *(("digest",) if regraded else ()))
+    values = [(course, *row, *((None,) if regraded else ())) for row in rows]
+    put_rows(connection, responses, ("course_id", *columns), values, replace=columns[1:])
+
+
+def append(connection: sa.Connection, rows: "pl.DataFrame") -> None:
+    copy_frame(connection, responses, rows)
+
+
+def delete_imported(connection: sa.Connection, course: int, job: int, since: int, up_to: int) -> list[Marked]:
+    query = responses.delete().where(_BETWEEN, responses.c.import_id == job).returning(*responses.c[Marked._fields])
+    return [Marked(*row) for row in connection.execute(query, {"course": course, "since": since, "up_to": up_to}).all()]
 
 
 def scores_between(connection: sa.Connection, course: int, low: float, high: float) -> dict[int, int]:

@@ -27,13 +27,19 @@ courses = sa.Table(
     # Raised by each response that is stored or regraded, and by changes of groups.
     # The row's lock makes stamps rise in the order of commits.
     sa.Column("stamp", sa.BigInteger, nullable=False, default=0),
+    # Responses that are imported to go before the others get stamps below zero. None is at or below this one.
+    sa.Column("first_stamp", sa.BigInteger, nullable=False, default=0),
     sa.Column("catalogue_stamp", sa.BigInteger, nullable=False, default=0),
+    # The last catalogue stamp at which a question was removed or renamed, which a cache cannot catch up with.
+    sa.Column("catalogue_reset", sa.BigInteger, nullable=False, default=0),
     # Raised when stored responses take on another meaning, which voids every cached state.
     sa.Column("epoch", sa.BigInteger, nullable=False, default=0),
     sa.Column("responses", sa.BigInteger, nullable=False, default=0),
     sa.Column("correct_responses", sa.BigInteger, nullable=False, default=0),
     sa.Column("students", sa.BigInteger, nullable=False, default=0),
     sa.Column("questions", sa.Integer, nullable=False, default=0),
+    sa.Column("next_question", sa.Integer, nullable=False, default=0),
+    sa.Column("aliases", sa.Integer, nullable=False, default=0),
     sa.Column("active_version", sa.Integer),
     sa.Column("last_version", sa.Integer, nullable=False, default=0),
     # Where automatic retraining counts from.
@@ -53,7 +59,7 @@ students = sa.Table(
     sa.Column("id", _SERIAL, primary_key=True),
     sa.Column("course_id", sa.Integer, nullable=False),
     sa.Column("name", _NAME, nullable=False),
-    # The stamp of the last change to their history that was not an addition.
+    # The stamp of their first response, or of the last change to their history that was not an addition.
     sa.Column("rewritten", sa.BigInteger, nullable=False),
     sa.Column("groups", sa.JSON, nullable=False, server_default="[]"),  # numbers
     sa.UniqueConstraint("course_id", "name"),
@@ -81,11 +87,24 @@ questions = _numbered(
     sa.Column("path", sa.JSON, nullable=False),  # numbers of path nodes
     sa.Column("retired", sa.Boolean, nullable=False),
     sa.Column("catalogue_stamp", sa.BigInteger, nullable=False),
+    sa.Column("import_id", sa.Integer),  # that created it
     sa.Index(None, "course_id", "catalogue_stamp"),
 )
-skills = _numbered("skills", sa.Column("questions", sa.Integer, nullable=False, server_default="0"))
+skills = _numbered(
+    "skills", sa.Column("questions", sa.Integer, nullable=False, server_default="0"), sa.Column("title", sa.Text)
+)
 student_groups = _numbered("student_groups")
 path_nodes = _numbered("path_nodes")  # named "NUMBER OF THE PARENT/SEGMENT", or "/SEGMENT" at the top
+
+aliases = sa.Table(
+    "aliases",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("name", _NAME, primary_key=True),
+    sa.Column("main", _NAME, nullable=False),
+    sa.Index(None, "course_id", "kind", "main"),
+)
 
 question_counts = sa.Table(
     "question_counts",
@@ -112,9 +131,11 @@ responses = sa.Table(
     sa.Column("hint_count", sa.Integer),
     sa.Column("wrong_attempts", sa.Integer),
     sa.Column("response_id", _NAME),
-    # Of the content as first sent and as last regraded. Only responses with an id have them.
+    # Of the content as first sent and as last regraded. Only responses that were posted with an id have them.
     sa.Column("first_digest", sa.BigInteger),
     sa.Column("digest", sa.BigInteger),
+    sa.Column("first_mark", sa.Double),  # the score or the verdict before the first regrade
+    sa.Column("import_id", sa.Integer),
     sa.Index(None, "student", "stamp"),
     sa.Index(
         None,
@@ -171,6 +192,65 @@ jobs = sa.Table(
     sa.Column("finished_at", sa.Double),
     sa.Index(None, "course_id", "id"),
     sqlite_autoincrement=True,
+)
+
+uploads = sa.Table(
+    "uploads",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("course", _NAME, nullable=False),  # which may not exist yet
+    sa.Column("job_id", sa.Integer),  # once the whole file has come
+    sa.Column("touched_at", sa.Double, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+upload_chunks = sa.Table(
+    "upload_chunks",
+    metadata,
+    sa.Column("upload_id", sa.ForeignKey(uploads.c.id), primary_key=True),
+    sa.Column("place", sa.Integer, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),  # compressed with Zstandard
+)
+
+imports = sa.Table(
+    "imports",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),  # its job's, which it outlives
+    sa.Column("course_id", sa.ForeignKey(courses.c.id), nullable=False, index=True),
+    sa.Column("filename", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False, index=True),
+    sa.Column("done", sa.BigInteger, nullable=False, default=0),  # the position from which it would resume
+    sa.Column("accepted", sa.BigInteger, nullable=False, default=0),
+    # Its responses' stamps are above the first and at most the last.
+    sa.Column("first_stamp", sa.BigInteger, nullable=False),
+    sa.Column("last_stamp", sa.BigInteger, nullable=False),
+    sa.Column("fingerprint", sa.Text),  # of a file whose responses have neither ids nor times
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+
+import_changes = sa.Table(  # what an import overwrote
+    "import_changes",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("import_id", sa.ForeignKey(imports.c.id), nullable=False, index=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("entries", sa.JSON, nullable=False),
+)
+
+pending_counts = sa.Table(  # what an import has yet to add to question_counts
+    "pending_counts",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("course_id", sa.Integer, nullable=False, index=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+statement_counts = sa.Table(
+    "statement_counts",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("taken_as", sa.Text, primary_key=True),
+    sa.Column("statements", sa.BigInteger, nullable=False),
 )
 
 keys = sa.Table(

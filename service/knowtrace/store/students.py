@@ -1,36 +1,63 @@
 """Students, and their groups."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from knowtrace.store import numbering
-from knowtrace.store.bulk import COURSE, WANTED, as_json, put_rows, wanted
+from knowtrace.store.bulk import COURSE, WANTED, as_json, delete_rows, put_rows, wanted
+from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import student_groups, students
+
+
+class StudentRow(NamedTuple):
+    key: int
+    name: str
+    groups: list[int]
+
 
 WANTED_STUDENTS = WANTED.outerjoin(students, sa.and_(students.c.course_id == COURSE, students.c.name == WANTED.c.key))
 _STUDENTS = sa.select(WANTED.c.key, students.c.id).select_from(WANTED_STUDENTS)
 _GROUPS = sa.select(WANTED.c.key, students.c.groups).select_from(WANTED_STUDENTS)
+_AMONG = students.c.id.in_(sa.select(sa.cast(WANTED.c.key, sa.BigInteger)))
 
 
-def enrol(connection: sa.Connection, course: int, names: Iterable[str]) -> tuple[dict[str, int], int]:
-    """Each student's key, and how many of them are new."""
+def keys_of(connection: sa.Connection, course: int, names: Iterable[str]) -> dict[str, int]:
+    """Of those students who are known."""
+    rows = connection.execute(_STUDENTS, {"course": course, "wanted": wanted(names)}).all()
+    return {row[0]: row[1] for row in rows if row[1] is not None}
 
-    def find(some: Iterable[str]) -> dict[str, int]:
-        return {
-            row[0]: row[1] for row in connection.execute(_STUDENTS, {"course": course, "wanted": wanted(some)}).all()
-        }
 
-    keys = find(names)
-    if new := [name for name, key in keys.items() if key is None]:
-        put_rows(connection, students, ("course_id", "name", "rewritten"), [(course, name, 0) for name in new])
-        keys |= find(new)
+def enrol(connection: sa.Connection, course: CourseRow, names: Collection[str]) -> tuple[dict[str, int], int]:
+    """Each student's key, and how many of them are new. The caller goes on to raise the course's stamp."""
+    keys = keys_of(connection, course.id, names)
+    if new := [name for name in dict.fromkeys(names) if name not in keys]:
+        rows = [(course.id, name, course.stamp + 1) for name in new]
+        put_rows(connection, students, ("course_id", "name", "rewritten"), rows)
+        keys |= keys_of(connection, course.id, new)
     return keys, len(new)
 
 
-def mark_rewritten(connection: sa.Connection, course: int, student_keys: Mapping[str, int], stamp: int) -> None:
-    rows = [(key, course, name, stamp) for name, key in student_keys.items()]
-    put_rows(connection, students, ("id", "course_id", "name", "rewritten"), rows, replace=("rewritten",))
+def mark_rewritten(connection: sa.Connection, course: CourseRow, keys: Collection[int]) -> None:
+    """As of the course's stamp, which the caller has raised."""
+    if keys:
+        query = students.update().where(_AMONG).values(rewritten=course.stamp)
+        connection.execute(query, {"wanted": wanted(map(str, keys))})
+
+
+def rename(connection: sa.Connection, course: CourseRow, names: Mapping[int, str]) -> None:
+    rows = [(key, course.id, name, course.stamp) for key, name in names.items()]
+    put_rows(connection, students, ("id", "course_id", "name", "rewritten"), rows, replace=("name", "rewritten"))
+
+
+def delete(connection: sa.Connection, keys: Iterable[int]) -> None:
+    delete_rows(connection, students.c.id, keys)
+
+
+def with_keys(connection: sa.Connection, keys: Collection[int]) -> list[StudentRow]:
+    query = sa.select(*students.c["id", "name", "groups"]).where(_AMONG)
+    return [StudentRow(*row) for row in connection.execute(query, {"wanted": wanted(map(str, keys))}).all()]
 
 
 def groups_of(connection: sa.Connection, course: int, names: Iterable[str]) -> dict[str, list[int]]:
@@ -54,7 +81,10 @@ def group_names(connection: sa.Connection, course: int, numbers: Iterable[int]) 
     return numbering.names(connection, student_groups, course, numbers)
 
 
-def in_order_of_id(connection: sa.Connection, course: int) -> Sequence[tuple[int, list[int]]]:
-    """Each student's key and groups."""
-    query = sa.select(students.c.id, students.c.groups).where(students.c.course_id == course).order_by(students.c.name)
-    return [(row[0], row[1]) for row in connection.execute(query)]
+def in_order_of_id(
+    connection: sa.Connection, course: int, first: str = "", limit: int | None = None
+) -> list[StudentRow]:
+    query = sa.select(*students.c["id", "name", "groups"]).where(
+        students.c.course_id == course, students.c.name >= first
+    )
+    return [StudentRow(*row) for row in connection.execute(query.order_by(students.c.name).limit(limit)).all()]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from knowtrace.errors import ConflictError, NotFoundError
 from knowtrace.replies import EvaluationResult, TrainingResult, Trial
+from knowtrace.settings import Settings
 from knowtrace.store import Connection, Database, courses, histories, jobs, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.jobs import JobRow
@@ -39,8 +40,9 @@ def as_trial(scored: Scored) -> Trial:
 
 
 def run_evaluation(
-    database: Database, job: JobRow, course_name: str, progress: Progress, most_bytes: float
+    database: Database, job: JobRow, course_name: str, progress: Progress, settings: Settings
 ) -> EvaluationResult:
+    most_bytes = settings.trainer_memory_mb * 2**20
     recipes = [recipe(**each) for each in job.request["models"]]
     _, log, questions = _read(database, course_name, recipes, most_bytes, progress)
     compared = compare(recipes, log, questions, job.request["seed"], part_of(progress, 0.1, 1), most_bytes)
@@ -52,8 +54,9 @@ def run_evaluation(
 
 
 def run_training(
-    database: Database, job: JobRow, course_name: str, progress: Progress, most_bytes: float
+    database: Database, job: JobRow, course_name: str, progress: Progress, settings: Settings
 ) -> TrainingResult:
+    most_bytes = settings.trainer_memory_mb * 2**20
     asked, seed, policy = (
         recipe(job.request["model"], job.request["params"]),
         job.request["seed"],

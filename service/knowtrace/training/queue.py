@@ -5,8 +5,9 @@ from typing import Any
 from knowtrace.errors import ConflictError, InvalidError, TooManyError
 from knowtrace.inputs import EvaluationIn, RecipeIn, TrainingIn
 from knowtrace.logs import log
-from knowtrace.replies import Job, JobKind, ModelKind, rfc3339
-from knowtrace.store import Database, courses, jobs, versions
+from knowtrace.replies import Activation, Job, JobKind, ModelKind, rfc3339
+from knowtrace.store import Connection, Database, courses, jobs, versions
+from knowtrace.store.courses import CourseRow
 from knowtrace.store.jobs import JobRow
 from knowtrace_models import KINDS, ModelError, recipe
 
@@ -42,40 +43,55 @@ def _request(database: Database, course_name: str, kind: JobKind, request: dict[
     """The same request as the last one waiting gets that one's job."""
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
-        waiting = jobs.newest_first(connection, course, _MOST_QUEUED, state="queued")
+        waiting = jobs.newest_first(connection, course, 1, state="queued")
         if waiting and waiting[0].request == request:
-            return _describe(waiting[0])
-        if len(waiting) == _MOST_QUEUED:
-            raise TooManyError(f"{_MOST_QUEUED} jobs are waiting. Cancel some, or check that a trainer is running.")
-        return _describe(jobs.add(connection, course, kind, request, automatic=False))
+            return describe_job(waiting[0])
+        return describe_job(enqueue(connection, course, kind, request))
+
+
+def enqueue(connection: Connection, course: CourseRow, kind: JobKind, request: dict[str, Any]) -> JobRow:
+    if len(jobs.newest_first(connection, course, _MOST_QUEUED, state="queued")) == _MOST_QUEUED:
+        raise TooManyError(f"{_MOST_QUEUED} jobs are waiting. Cancel some, or check that a trainer is running.")
+    return jobs.add(connection, course, kind, request, automatic=False)
 
 
 def queue_due_trainings(database: Database) -> None:
-    """Queue one job for each course with enough new responses. It repeats the active version's recipe."""
+    """Queue one job for each course with enough new responses."""
     with database.read() as connection:
         due = jobs.courses_due(connection)
     for name in due:
         with database.write() as connection:
             course = courses.get(connection, name, lock=True)
-            if not jobs.courses_due(connection, name):  # another trainer was first
-                continue
-            request: dict[str, Any] = recipe().as_json() | {"seed": 0}
-            if course.active_version:
-                summary = versions.get(connection, course, course.active_version).summary
-                request = summary["recipe"] | {"seed": summary["seed"]}
-            job = jobs.add(connection, course, "training", request | {"activate": "if_better"}, automatic=True)
-            jobs.restart_retraining_clock(connection, course, course.stamp)
-        log("retraining queued", course=name, job=job.id)
+            if jobs.courses_due(connection, name):  # or another trainer was first
+                _retrain(connection, course, "if_better")
+
+
+def retrain_without(connection: Connection, course: CourseRow, since: float) -> None:
+    """Responses that came at `since` have been taken back. Replace a version that has learned from them."""
+    active = course.active_version and versions.get(connection, course, course.active_version)
+    if active and active.created_at >= since and active.pinned_at is None and course.auto_train and course.responses:
+        _retrain(connection, course, "always")
+
+
+def _retrain(connection: Connection, course: CourseRow, activate: Activation) -> None:
+    """It repeats the active version's recipe."""
+    request: dict[str, Any] = recipe().as_json() | {"seed": 0}
+    if course.active_version:
+        summary = versions.get(connection, course, course.active_version).summary
+        request = summary["recipe"] | {"seed": summary["seed"]}
+    job = jobs.add(connection, course, "training", request | {"activate": activate}, automatic=True)
+    jobs.restart_retraining_clock(connection, course, course.stamp)
+    log("retraining queued", course=course.name, job=job.id)
 
 
 def get_job(database: Database, course_name: str, job_id: int) -> Job:
     with database.read() as connection:
-        return _describe(jobs.get(connection, courses.get(connection, course_name), job_id))
+        return describe_job(jobs.get(connection, courses.get(connection, course_name), job_id))
 
 
 def list_jobs(database: Database, course_name: str, limit: int) -> list[Job]:
     with database.read() as connection:
-        return [_describe(job) for job in jobs.newest_first(connection, courses.get(connection, course_name), limit)]
+        return [describe_job(job) for job in jobs.newest_first(connection, courses.get(connection, course_name), limit)]
 
 
 def cancel_job(database: Database, course_name: str, job_id: int) -> Job:
@@ -86,10 +102,10 @@ def cancel_job(database: Database, course_name: str, job_id: int) -> Job:
         job = jobs.get(connection, course, job_id)
     if job.state != "cancelled":
         raise ConflictError(f"Job {job_id} has already {job.state}, so there is nothing to cancel.")
-    return _describe(job)
+    return describe_job(job)
 
 
-def _describe(job: JobRow) -> Job:
+def describe_job(job: JobRow) -> Job:
     return Job(
         id=job.id,
         kind=job.kind,

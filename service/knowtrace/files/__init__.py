@@ -1,0 +1,1 @@
+"""Users' files: reading any table that they hold, and writing one. Nothing here touches the database."""

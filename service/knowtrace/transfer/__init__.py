@@ -1,0 +1,1 @@
+"""Whole files in and out: imports and their undoing, exports, and batch prediction."""

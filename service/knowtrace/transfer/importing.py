@@ -1,0 +1,207 @@
+"""The job of an import. It reads and checks the whole file first, so a file that is refused leaves nothing."""
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+import zstandard
+
+from knowtrace.errors import InvalidError, shown
+from knowtrace.files.contents import Contents, read_file
+from knowtrace.files.responses import DETAILS, Responses
+from knowtrace.inputs import ImportOptions
+from knowtrace.replies import Cause, ImportResult, rfc3339
+from knowtrace.settings import Settings
+from knowtrace.store import Database, aliases, catalogue, courses, imports, jobs, responses, students, uploads
+from knowtrace.store.jobs import JobRow
+from knowtrace.transfer.lists import store_lists
+from knowtrace.transfer.matching import Fate, Matcher, question_numbers
+from knowtrace.transfer.steps import Steps, pieces
+from knowtrace.transfer.storing import store_window
+from knowtrace_models.progress import Progress, part_of
+
+_PREVIEW_ROWS = 10
+_NUMBERED = re.compile(r"(?i)([a-z]{0,2}|question|item|task|problem|frage|aufgabe)[\W_]*\d+[a-z]?")
+_REJECTIONS = {
+    Fate.CONFLICT: "this response is stored with another mark; the option on_conflict=replace takes the file's",
+    Fate.CLASH: "another response has this response_id",
+}
+
+
+def run_import(database: Database, job: JobRow, course_name: str, progress: Progress, settings: Settings) -> None:
+    options, folder = ImportOptions.model_validate(job.request), settings.folder()
+    with tempfile.TemporaryFile(dir=folder) as file:
+        with database.read() as connection:
+            for chunk in uploads.chunks(connection, job.id):
+                progress(0)
+                file.write(zstandard.decompress(chunk))
+        with read_file(file, options, folder, part_of(progress, 0, 0.3)) as contents:
+            _Import(Steps(database, job, course_name), options, contents).run(part_of(progress, 0.3, 1))
+
+
+class _Import:
+    def __init__(self, steps: Steps, options: ImportOptions, contents: Contents) -> None:
+        self._steps, self._options, self._contents, self._problems = steps, options, contents, contents.problems
+        self._preview: list[dict[str, Any]] = []
+        with steps.database.read() as connection:
+            course, file = courses.get(connection, steps.course_name), contents.responses
+            self._record = imports.find(connection, course, steps.job.id)  # of an attempt that was interrupted
+            self._anonymous = bool(file and file.unnamed_rows and not file.timed)
+            self._seen = bool(file and self._anonymous and imports.has_stored(connection, course, file.fingerprint))
+
+    def run(self, progress: Progress) -> None:
+        options, file = self._options, self._contents.responses
+        tally = None if self._record else self._rehearse(part_of(progress, 0, 1 if options.dry_run else 0.2))
+        if options.strict and not options.dry_run and not self._record and self._problems.count("rejected"):
+            raise InvalidError(
+                f"Nothing was stored, as the import is strict and {self._problems.count('rejected'):,} of the rows "
+                f"cannot be: {self._problems.first('rejected')}. A dry run lists them all."
+            )
+        if not options.dry_run:
+            tally = self._store(progress)
+        assert tally is not None
+        with self._steps.step() as step:
+            if not options.dry_run:
+                fingerprint = file.fingerprint if file and self._anonymous and not self._seen else None
+                done = {"state": "stored", "fingerprint": fingerprint, "accepted": tally["accepted"]}
+                imports.update(step.connection, self._steps.job.id, **done)
+            jobs.succeed(step.connection, self._steps.job, self._result(tally))
+
+    def _rehearse(self, progress: Progress) -> Counter[str]:
+        """Ask what has to be asked and, where it is needed, work out what would happen."""
+        options, file = self._options, self._contents.responses
+        tally: Counter[str] = Counter()
+        if not file:
+            self._preview = self._listed()
+            return store_lists(self._steps, self._contents, progress, keep=False)[1]
+        if self._anonymous and not self._seen and not options.order and self._has_known_students(file):
+            raise InvalidError(
+                "The file has neither response ids nor times, and some of its students have responses already. "
+                "Set the option order to before or after, to say where its rows belong. All will be new attempts."
+            )
+        numbered = [name for name in file.questions if _NUMBERED.fullmatch(name)] if self._contents.reading.wide else []
+        doubtful = numbered and not (options.question_prefix or options.same_questions or self._seen)
+        if not (doubtful or options.dry_run or options.strict):
+            return tally
+        with self._steps.database.read() as connection:
+            course = courses.get(connection, self._steps.course_name)
+            numbers = question_numbers(connection, course, file.questions)
+            counts = catalogue.counts(
+                connection, course.id, question_numbers(connection, course, numbered).drop_nulls()
+            )
+            for rows in self._windows(file, progress):
+                rows = self._matcher(file, numbers).match(connection, course, rows)
+                self._count(rows, tally, note=options.dry_run or options.strict)
+                self._preview = self._preview or self._shown(file, rows)
+        # A cumulative export of the same quiz holds most of what is stored. Another quiz holds none of it.
+        stored, matched = sum(total for _, total in counts.values()), file.rows - tally["accepted"]
+        if doubtful and 2 * matched < min(stored, file.rows):
+            raise InvalidError(
+                f"The course has questions named like {shown(numbered[0])} already. If this is another quiz, set the "
+                "option question_prefix to keep them apart. If it is the same quiz, set the option same_questions."
+            )
+        return tally
+
+    def _has_known_students(self, file: Responses) -> bool:
+        with self._steps.database.read() as connection:
+            course = courses.get(connection, self._steps.course_name)
+            for some in pieces(file.students if course.responses else []):
+                names = [*some, *aliases.resolve(connection, course, "student", some).values()]
+                if responses.with_any(connection, students.keys_of(connection, course.id, names).values()):
+                    return True
+        return False
+
+    def _store(self, progress: Progress) -> Counter[str]:
+        steps, file, before = self._steps, self._contents.responses, self._options.order == "before"
+        record = self._record
+        if not record:
+            with steps.step() as step:
+                if before and file:
+                    step.course = step.course._replace(first_stamp=step.course.first_stamp - file.rows - 1)
+                first = step.course.first_stamp if before else step.course.stamp
+                record = imports.add(step.connection, step.course, steps.job.id, self._options.filename, first)
+        assert record
+        share = len(file.questions) / (len(file.questions) + file.rows / 4) if file else 1
+        numbers, tally = store_lists(steps, self._contents, part_of(progress, 0, share), keep=True)
+        if file:
+            tally, matcher = (
+                Counter(),
+                self._matcher(file, pl.Series([numbers[name] for name in file.questions], dtype=pl.Int64)),
+            )
+            del numbers
+            done, rest = 0, part_of(progress, share, 1)
+            for rows in file.windows():
+                part = part_of(rest, done / file.rows, (done := done + len(rows)) / file.rows)
+                self._count(store_window(steps, record, matcher, rows, part, before=before), tally, note=True)
+        return tally
+
+    def _matcher(self, file: Responses, numbers: pl.Series) -> Matcher:
+        return Matcher(file, numbers, self._steps.job.id, self._options.on_conflict, seen=self._seen)
+
+    @staticmethod
+    def _windows(file: Responses, progress: Progress) -> Iterator[pl.DataFrame]:
+        for rows in file.windows():
+            progress(rows["position"][0] / file.rows)
+            yield rows
+
+    def _count(self, rows: pl.DataFrame, tally: Counter[str], *, note: bool) -> None:
+        for name, fate in (("accepted", Fate.NEW), ("updated", Fate.REGRADE)):
+            tally[name] += int((rows["fate"] == fate).sum())
+        for fate, cause in _REJECTIONS.items() if note else ():
+            self._problems.add("rejected", rejected := rows.filter(fate=int(fate)), cause)
+            tally["rejected"] += len(rejected)
+
+    def _shown(self, file: Responses, rows: pl.DataFrame) -> list[dict[str, Any]]:
+        preview = []
+        for row in rows.bottom_k(_PREVIEW_ROWS, by=["line", "position"]).sort("line", "position").iter_rows(named=True):
+            mention = file.catalogue.questions[file.questions[row["question"]]]
+            fields = {"line": row["line"], "student_id": row["name"], "question_id": file.questions[row["question"]]}
+            fields |= {name: row[name] for name in ("correct", "score", "response_id", *DETAILS)}
+            fields["answered_at"] = None if row["answered_at"] is None else rfc3339(row["answered_at"])
+            preview.append(fields | {"skills": mention.skills, "path": mention.path})
+        return preview
+
+    def _listed(self) -> list[dict[str, Any]]:
+        said, holds = self._contents.catalogue, self._contents.reading.layout.holds
+        if holds == "skills":
+            return [{"skill_id": name, "title": said.titles[name]} for name in list(said.titles)[:_PREVIEW_ROWS]]
+        if holds == "students":
+            names = list(said.groups | said.aliases)[:_PREVIEW_ROWS]
+            return [
+                {"student_id": name, "groups": said.groups.get(name), "aliases": said.aliases.get(name)}
+                for name in names
+            ]
+        return [
+            {"question_id": name, "skills": each.skills, "path": each.path, "aliases": said.aliases.get(name)}
+            for name, each in list(said.questions.items())[:_PREVIEW_ROWS]
+        ]
+
+    def _result(self, tally: Counter[str]) -> ImportResult:
+        (reading, said, file, problems), dry_run = self._contents, self._options.dry_run
+        used = {*reading.places.values(), *reading.wide.values()}
+        return ImportResult(
+            accepted=tally["accepted"],
+            duplicates=file.rows - tally.total() if file else tally["duplicates"],
+            updated=tally["updated"],
+            skipped=problems.count("skipped"),
+            rejected=problems.count("rejected"),
+            causes=[
+                Cause(kind=kind, cause=c, rows=n)
+                for kind in problems.causes
+                for c, n in problems.causes[kind].most_common()
+            ],
+            rejected_lines=problems.listed("rejected"),
+            skipped_lines=problems.listed("skipped"),
+            questions_with_differing_skills=len(said.with_differing_skills),
+            layout=reading.layout.name,
+            holds=reading.layout.holds,
+            columns=reading.columns,
+            unused_columns=[name[:100] for at, name in enumerate(reading.header[1]) if at not in used and name.strip()][
+                :200
+            ],
+            dry_run=dry_run,
+            preview=self._preview if dry_run else [],
+        )

@@ -1,0 +1,88 @@
+"""Storing a window of a file's responses, a step at a time. Each step records the position to resume from."""
+
+import polars as pl
+
+from knowtrace.files.responses import DETAILS
+from knowtrace.ingest.corrections import amend, with_mark
+from knowtrace.store import courses, imports, responses, students
+from knowtrace.store.imports import ImportRow
+from knowtrace.store.responses import mark_of
+from knowtrace.transfer.matching import Fate, Matcher, as_frame
+from knowtrace.transfer.steps import ROWS_PER_STEP, Step, Steps
+from knowtrace_models.progress import Progress
+
+
+def store_window(
+    steps: Steps, record: ImportRow, matcher: Matcher, rows: pl.DataFrame, progress: Progress, *, before: bool
+) -> pl.DataFrame:
+    """Returns the rows as they were matched."""
+    done, first, last = record.done, rows["position"][0], rows["position"][-1]
+    while True:
+        # Matching takes too long to hold the course's lock. So each step looks at what has been posted since.
+        with steps.database.read() as connection:
+            course = courses.get(connection, steps.course_name)
+            matched, stamp, posted = matcher.match(connection, course, rows), course.stamp, as_frame([])
+        pending = matched.filter(pl.col("fate").is_in([int(Fate.NEW), int(Fate.REGRADE)]), pl.col("position") >= done)
+        relevant = pl.col("its_answered_at") < (pl.lit(rows["answered_at"].max(), pl.Float64) + 1)
+        if rows["response_id"].null_count() < len(rows):
+            relevant |= pl.col("its_response_id").is_not_null()
+        for some in pending.iter_slices(ROWS_PER_STEP):
+            progress((some["position"][0] - first) / (last + 1 - first))
+            if some["position"][0] == ROWS_PER_STEP:
+                steps.database.refresh_statistics("responses", "students")
+            with steps.step() as step:
+                if step.course.stamp != stamp:
+                    lately = responses.marked_between(step.connection, step.course.id, stamp, step.course.stamp)
+                    posted = pl.concat([posted, as_frame(lately).filter(relevant)])
+                if len(posted) and _overlap(some, posted):
+                    break
+                _regrade(step, record, some.filter(fate=int(Fate.REGRADE)))
+                last_stamp = _add(step, record, some.filter(fate=int(Fate.NEW)), before=before)
+                done, stamp = some["position"][-1] + 1, step.course.stamp
+                imports.update(step.connection, record.id, done=done, last_stamp=last_stamp)
+        else:
+            steps.settle()
+            return matched
+
+
+def _overlap(rows: pl.DataFrame, posted: pl.DataFrame) -> bool:
+    by_id = rows.join(posted, left_on="response_id", right_on="its_response_id", how="semi")
+    mine, theirs = ["number", pl.col("answered_at").floor()], ["its_question", pl.col("its_answered_at").floor()]
+    return bool(len(by_id) or len(rows.join(posted, left_on=mine, right_on=theirs, how="semi")))  # type: ignore[arg-type]
+
+
+def _add(step: Step, record: ImportRow, rows: pl.DataFrame, *, before: bool) -> int:
+    """Returns a stamp that none of the import's responses is above."""
+    if not len(rows):
+        return 0 if before else step.course.stamp
+    keys, newcomers = students.enrol(step.connection, step.course, rows["name"].unique(maintain_order=True).to_list())
+    course, passed = step.course, pl.col("score") >= step.course.pass_score
+    stored = rows.select(
+        "score",
+        "answered_at",
+        "response_id",
+        *DETAILS,
+        course_id=pl.lit(course.id),
+        stamp=pl.col("position") + record.first_stamp + 1 if before else pl.int_range(pl.len()) + course.stamp + 1,
+        student=pl.col("name").replace_strict(keys, return_dtype=pl.Int64),
+        question="number",
+        # An export gives every outcome. One that came from the score goes on doing so, if this course's would agree.
+        verdict=pl.when(~(pl.col("from_score") & passed.eq_missing(pl.col("verdict")))).then("verdict"),
+        import_id=pl.lit(record.id),
+    )
+    responses.append(step.connection, stored)
+    step.course = course._replace(stamp=course.stamp + len(rows), students=course.students + newcomers)
+    students.mark_rewritten(step.connection, step.course, keys.values() if before else ())
+    step.count_later(rows["number"], rows.select(pl.coalesce("verdict", passed)).to_series(), +1)
+    return 0 if before else step.course.stamp
+
+
+def _regrade(step: Step, record: ImportRow, rows: pl.DataFrame) -> None:
+    marks = {stamp: mark for stamp, *mark in rows.select("its_stamp", "verdict", "score").rows()}
+    old = [row for row in responses.marked(step.connection, step.course.id, "stamp", marks) if mark_of(row) is not None]
+    new = [with_mark(row, *marks[row.stamp]) for row in old]
+    step.course = amend(step.connection, step.course, old, new, regraded=True)
+    changes = [
+        [was.stamp, was.verdict, was.score, was.first_mark, mark_of(now)] for was, now in zip(old, new, strict=True)
+    ]
+    imports.note_change(step.connection, record.id, "marks", changes)
