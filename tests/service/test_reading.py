@@ -129,6 +129,14 @@ def test_partial_credit_is_kept(read):
     assert [mark for *_, mark in read("user,item,correct\na,q,8\na,q,1\n", max_score=10).marks] == [0.8, 0.1]
 
 
+def test_a_duration_can_have_separators_of_thousands_or_colons(read):
+    found = read(
+        "user;item;correct;duration\n"
+        + "".join(f"a;q;1;{d}\n" for d in ("1,250.5", "1.250,5", "1 250,5", "20:50.5", "1,250"))
+    )
+    assert (found.rows["duration_s"].to_list(), list(found.lines())) == ([1250.5] * 4, [6])
+
+
 def test_columns_can_be_named_or_left_out(read):
     mapped = read(
         "Kid,Task,OK?,score\na,q,y,17\n",
@@ -143,6 +151,8 @@ def test_columns_can_be_named_or_left_out(read):
         ("\n\n", "a.csv", "is empty"),
         ("student,question,correct\n", "a.csv", "holds no responses"),
         ("kid,task,mark\na,b,1\n", "a.csv", "columns are 'kid', 'task', 'mark'.*--column student_id="),
+        ("student,A,B,C\nada,1,0,4\nben,0,1,3\n", "a.csv", "column 'C' holds '4'.*max_score"),
+        ("student,task,ok,hinted\nada,x,1,0\nada,y,0,1\n", "a.csv", "column 'task' holds"),
         ("a,q,1\nb,q,0\n", "a.csv", "needs a header"),
         ("1,0,1\n0,0,1\n", "a.csv", "needs a header"),
         (CLEAN.replace("skills", "Correct"), "a.csv", "Two columns are named"),
@@ -314,6 +324,7 @@ def test_a_moodle_grades_report(read):
     "content",
     [
         "student,A,B\nada,1,\nben,0,0.5\n",
+        "student,A,B,Remarks\nada,1,,late\nben,0,0.5,\nAverage,0.5,0.5,\n",
         "Quiz 1\n\nID;Name;Class;A;B;Total;gender\nada;Ada L;7b;1;NA;1;1\nben;Ben O;7b;0;0,5;0,5;0\n",
         '"","A","B"\n"ada",1,NA\n"ben",0,0.5\n',
     ],

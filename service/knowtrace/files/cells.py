@@ -26,7 +26,13 @@ def missing_in(texts: pl.Series) -> pl.Series:
 
 def number_of(text: pl.Expr) -> pl.Expr:
     """From 0 up, with a decimal point or comma. 1,234 could be either, so it is neither."""
-    number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    grouped = text.str.contains(r"^\d{1,3}((,\d{3})+\.\d+|(\.\d{3})+,\d+|(\s\d{3})+([.,]\d+)?)$")
+    plain = (
+        pl.when(grouped)
+        .then(text.str.replace_all(r"\s|[.,](\d{3}[.,])", "${1}").str.replace(r"[.,](\d{3}[.,])", "${1}"))
+        .otherwise(text)
+    )
+    number = plain.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     return pl.when(number.is_finite() & (number >= 0) & ~text.str.contains(r"^[1-9]\d{0,2},\d{3}$")).then(number.abs())
 
 

@@ -100,7 +100,7 @@ def _moodle() -> dict[str, pl.Expr]:
     )
     return {
         "student_id": _first("student_id", "email", "username"),
-        "question_id": pl.col("header").str.extract(r"^(.*?)\s*/"),
+        "question_id": pl.col("header").str.extract(r"^(.*?)\s*/").str.to_uppercase(),
         "max_score": pl.col("header").str.extract(r"/\s*(\S+)$"),
         "score": mark.otherwise(cell.str.replace(r"^-[\d.,]+$", "0")),  # a penalty is no worse than a wrong answer
     }
@@ -205,13 +205,17 @@ LAYOUTS = (
         lacks="question_id correct score",
     ),
 )
+SUMMARY = r"(?i)^(overall |class |grand )?(totals?|sum|mean|average|median|max(imum)?|points possible):?$"
 SCORE_MATRIX = Layout(
     "score matrix",
     "responses",
     {"student_id": f"{_STUDENT} id candidate(id)?", "answered_at": "timestamp date", "question_id": _QUESTION}
     | _OUTCOME,
     "",
-    lambda: {"question_id": pl.col("header"), "correct": pl.col("cell")},
+    lambda: {
+        "question_id": pl.col("header"),
+        "correct": pl.when(~pl.col("student_id").str.contains(SUMMARY)).then("cell"),
+    },
     wide=".+",
     lacks="question_id correct",
 )

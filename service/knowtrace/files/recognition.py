@@ -1,14 +1,15 @@
 """Finding a table's header and its layout, and reading its rows as fields."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import polars as pl
 
 from knowtrace.errors import InvalidError, shown
 from knowtrace.files.cells import is_missing, number_of, outcome_of, unescaped
-from knowtrace.files.layouts import LAYOUTS, NOT_ITEMS, PAIRS, Q_MATRIX, SCORE_MATRIX, STUDENT_STEP, Layout
+from knowtrace.files.layouts import LAYOUTS, NOT_ITEMS, PAIRS, Q_MATRIX, SCORE_MATRIX, STUDENT_STEP, SUMMARY, Layout
 from knowtrace.files.tables import Row, Sample, Table
 from knowtrace.inputs import ReadOptions
 
@@ -121,6 +122,7 @@ def _matrix(table: Table, sample: Sample, mapping: dict[str, str], options: Read
     """No header names a matrix, so its cells have to: all of its other columns must hold outcomes."""
     header = _likely_header(sample)
     rows = [cells for line, cells in sample.rows if line > header[0] and "".join(cells).strip()]
+    rows = [cells for cells in rows if not re.fullmatch(SUMMARY, cells[0].strip())]
     reading = _read_as(table, sample, header, Q_MATRIX, mapping) or _read_as(
         table, sample, header, SCORE_MATRIX, mapping
     )
@@ -141,11 +143,30 @@ def _matrix(table: Table, sample: Sample, mapping: dict[str, str], options: Read
             places["student_id"] = 0
     cells = pl.DataFrame({"cell": [column(place) for place in wide.values()]}, {"cell": pl.List(pl.String)})
     cell = pl.element().filter(~is_missing(pl.element()))
-    understood = (number_of(cell) if options.max_score else outcome_of(cell)).is_not_null()
-    shares = cells.select(pl.col("cell").list.eval(understood).list.mean().fill_null(1.0)).to_series()
-    if len(wide) < 2 or all(re.fullmatch(r"[01]([.,]\d*)?", name) for name in wide) or (shares < 0.8).any():
+
+    def shares(meaning: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
+        return cells.select(
+            pl.col("cell").list.eval(meaning(cell).is_not_null()).list.mean().fill_null(1.0)
+        ).to_series()
+
+    understood = dict(zip(wide, shares(number_of if options.max_score else outcome_of), strict=True))
+    items = {name: place for name, place in wide.items() if understood[name] >= 0.5}
+    if len(items) < 2 or all(re.fullmatch(r"[01]([.,]\d*)?", name) for name in wide):
         return None
-    return replace(reading, places=places, wide=wide)
+    # A column of remarks is harmless. But a table with a row for each response can have two columns of 0 and 1 too.
+    ids = column(places.get("student_id", places.get("question_id", 0)))
+    one_row_each = places.keys() & {"student_id", "question_id"} and len(set(ids)) == len(ids)
+    for name, numbers in zip(wide, shares(number_of), strict=True):
+        if name not in items and (numbers or not one_row_each):
+            return None if 2 * len(items) <= len(wide) else _refuse_column(name, column(wide[name]))
+    return replace(reading, places=places, wide=items)
+
+
+def _refuse_column(name: str, cells: Sequence[str]) -> NoReturn:
+    raise InvalidError(
+        f"The file looks like a matrix, but its column {shown(name)} holds {shown(max(cells))}. If those are points, set "
+        "the option max_score. If they are the students' ids, name the column in the option columns. Otherwise remove it."
+    )
 
 
 def _checked(reading: Reading, options: ReadOptions) -> Reading:
