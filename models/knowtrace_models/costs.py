@@ -16,7 +16,8 @@ def _held_bytes(shape: Shape) -> float:
 def own_cost(recipe: Recipe, shape: Shape) -> Cost:
     """Of one fit, in a trainer that holds the log."""
     fit = recipe.kind.learner.cost(recipe.params, shape) if recipe.kind.learner else Cost(0, 0)
-    return Cost(_held_bytes(shape) + fit.bytes, fit.seconds)
+    survey = 100 * shape.responses + 150 * min(shape.responses, 3_600_000)  # it follows the last fit
+    return Cost(_held_bytes(shape) + max(fit.bytes, survey), fit.seconds)
 
 
 def fits_of(recipe: Recipe, shape: Shape, most_bytes: float) -> dict[Recipe, Cost]:

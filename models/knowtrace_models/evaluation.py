@@ -26,7 +26,8 @@ class Scores(TypedDict):
 class Evaluator:
     """Predicts the held-out responses of a log, for any number of models."""
 
-    def __init__(self, log: Log, catalogue: Catalogue, held: Mask) -> None:
+    def __init__(self, log: Log, catalogue: Catalogue, held: Mask, elsewhere: Counts | None = None) -> None:
+        """`elsewhere` counts, by question number, the course's earlier responses that the log lacks."""
         self._catalogue, self._rehearsal = catalogue, Rehearsal.of(log, held)
         histories, asks, before = self._rehearsal
         self.correct = self._rehearsal.correct
@@ -37,14 +38,15 @@ class Evaluator:
         arrival = np.lexsort((histories["stamp"][before], places_in_time(histories)[before]))
         arrived, place, known = asks["question"][arrival], np.argsort(arrival), log["question"][~held]
         question, course = [], []
-        for earlier, later in (
-            (log["correct"][~held], self.correct[arrival]),
-            (np.ones(len(known)), np.ones(len(asks))),
+        for earlier, later, others in zip(
+            (log["correct"][~held], np.ones(len(known))),
+            (self.correct[arrival], np.ones(len(asks))),
+            elsewhere or np.zeros((2, 0)),
+            strict=True,
         ):
-            question.append(
-                look_up(sums(known, earlier, 0), asks["question"], 0) + running_totals(arrived, later)[place]
-            )
-            course.append(earlier.sum() + (np.cumsum(later) - later)[place])
+            counted = look_up(sums(known, earlier, 0), asks["question"], 0) + look_up(others, asks["question"], 0)
+            question.append(counted + running_totals(arrived, later)[place])
+            course.append(earlier.sum() + others.sum() + (np.cumsum(later) - later)[place])
         self._counts = (self.student, Counts(*question), Counts(*course))
 
     def predict(self, model: TrainedModel | None) -> Floats:

@@ -82,13 +82,18 @@ def batches(owner: Stateful, log: Log) -> Iterator[tuple[slice, States, Log]]:
             yield rows, blank_states(owner, lengths[students]), renumbered(log[rows])
 
 
+def interleaved(log: Log, asks: Log, before: Ints) -> tuple[Log, Ints]:
+    """The log with the asks in their places, and the order in which they then come."""
+    order = np.lexsort((asks["student"], before))
+    return np.insert(log, before[order], asks.take(order)), order
+
+
 def replay(predictor: Predictor, catalogue: Catalogue, log: Log, asks: Log, before: Ints) -> Floats:
     """The logit of each ask, had it come just before row `before` of the log, starting from blank states.
 
     An ask sees its own student's rows up to there, and nothing of the row itself.
     """
-    order = np.lexsort((asks["student"], before))
-    steps = np.insert(log, before[order], asks.take(order))
+    steps, order = interleaved(log, asks, before)
     logits = np.empty(len(steps))
     for rows, states, some in batches(predictor, steps):
         logits[rows] = predictor.run(states, some, catalogue)

@@ -30,10 +30,13 @@ class SimulatedCourse:
     units: Ints
     """Of each question. A question's path is its unit."""
     ability: Floats
+    aptitude: Floats
+    """By student and skill."""
     difficulty: Floats
     discrimination: Floats
+    proficiency: Floats
     probability: Floats
-    """The true chance of each response in the log."""
+    """The true values at each response in the log."""
 
 
 def simulate(
@@ -79,7 +82,8 @@ def simulate(
     )
     aptitude = random.normal(0, aptitude_spread, (students, skills))
     suited = (aptitude[student, main_skill[question]] + aptitude[student, second_skill[question]]) / 2
-    margin = discrimination[question] * (ability[student] + suited + learned - difficulty[question])
+    proficiency = ability[student] + suited + learned
+    margin = discrimination[question] * (proficiency - difficulty[question])
     probability = guessing + (1 - guessing) / (1 + np.exp(-margin))
     log = make_log(student, question, random.random(responses) < probability, time=time, duration=duration)
 
@@ -88,7 +92,9 @@ def simulate(
     ]
     units = main_skill // _SKILLS_PER_UNIT
     catalogue = make_catalogue(skill_lists, units[:, None].tolist())
-    return SimulatedCourse(log, catalogue, skill_lists, units, ability, difficulty, discrimination, probability)
+    return SimulatedCourse(
+        log, catalogue, skill_lists, units, ability, aptitude, difficulty, discrimination, proficiency, probability
+    )
 
 
 @kernel

@@ -10,6 +10,7 @@ from knowtrace_models import registry, storage
 from knowtrace_models.arrays import Floats, Mask, sums
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.groups import GroupEffects
+from knowtrace_models.insight.survey import Survey
 from knowtrace_models.log import Log
 from knowtrace_models.protocol import Parameters, Predictor, Recipe
 
@@ -43,6 +44,8 @@ class TrainedModel:
     predictor: Predictor
     seen: Seen
     groups: GroupEffects
+    survey: Survey | None = None
+    """`train` adds it. A bare `fit` has none."""
 
     @property
     def holds_student_rows(self) -> bool:
@@ -50,16 +53,18 @@ class TrainedModel:
         return any(getattr(part, "holds_student_rows", False) for part in storage.parts(self.predictor))
 
     def question_parameters(self, catalogue: Catalogue) -> Parameters | None:
-        """None for a model whose parameters mean nothing to a person."""
-        describe = self.recipe.kind.learner and self.recipe.kind.learner.question_parameters
-        return describe(self.predictor, catalogue) if describe else None
+        """The model's own or, where those mean nothing to a person, the survey's."""
+        if describe := self.recipe.kind.learner and self.recipe.kind.learner.question_parameters:
+            return describe(self.predictor, catalogue)
+        return self.survey.question_parameters() if self.survey else None
 
     def skill_parameters(self) -> Parameters | None:
         describe = self.recipe.kind.learner and self.recipe.kind.learner.skill_parameters
         return describe(self.predictor) if describe else None
 
     def to_bytes(self) -> bytes:
-        content = {"predictor": self.predictor, "seen": self.seen, "groups": self.groups}
+        content: dict[str, object] = {"predictor": self.predictor, "seen": self.seen, "groups": self.groups}
+        content |= {"survey": self.survey} if self.survey else {}
         return storage.dump(content, recipe=self.recipe.as_json())
 
     @classmethod

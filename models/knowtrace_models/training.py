@@ -1,7 +1,7 @@
 """Training: try a recipe's candidates on validation data, then fit the best on everything."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ from knowtrace_models.bias import BIAS, BiasParams
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.costs import fits_of, within_memory
 from knowtrace_models.evaluation import Evaluator, Scores, score
-from knowtrace_models.log import Log
+from knowtrace_models.insight.survey import survey
+from knowtrace_models.log import Log, renumbered
 from knowtrace_models.progress import Progress, part_of, shares, silent
-from knowtrace_models.protocol import ModelError, Recipe, Shape
+from knowtrace_models.protocol import Fitting, ModelError, Recipe, Shape
 from knowtrace_models.replay import hold_out
 from knowtrace_models.report import describe, loss_curve
 from knowtrace_models.search import LEAST_TO_COMPARE, Fitter, Search
@@ -90,7 +91,8 @@ def _train(
         report |= search.explain(recipe)
     chosen = best.recipe
     del search, best
-    model, _, findings = Fitter(log, catalogue, seed).fit(chosen, part_of(progress, searched, 1))
+    model, _, findings = Fitter(log, catalogue, seed).fit(chosen, part_of(progress, searched, 0.95))
+    model = replace(model, survey=survey(Fitting(renumbered(log), catalogue, seed, part_of(progress, 0.95, 1))))
     return Training(model, validation, baseline, trials, report and report | findings)
 
 

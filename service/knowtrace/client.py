@@ -75,9 +75,13 @@ class Client:
         return list(self.request("GET", "/v1/model-kinds")["model_kinds"])
 
     def create_key(
-        self, name: str, scopes: Sequence[replies.Scope], courses: Sequence[str] | None = None
+        self,
+        name: str,
+        scopes: Sequence[replies.Scope],
+        courses: Sequence[str] | None = None,
+        groups: Sequence[Id] | None = None,
     ) -> replies.NewKey:
-        body = {"name": name, "scopes": scopes, "courses": courses}
+        body = {"name": name, "scopes": scopes, "courses": courses, "groups": groups}
         return cast(replies.NewKey, self.request("POST", "/v1/keys", body, retry=False))
 
     def keys(self) -> list[replies.Key]:
@@ -280,25 +284,80 @@ class Course:
                 yield reply
 
     def predict(
-        self, student_id: Id, question_id: Id, *, at: Time | None = None, version: int | None = None
+        self,
+        student_id: Id,
+        question_id: Id,
+        *,
+        at: Time | None = None,
+        version: int | None = None,
+        explain: bool = False,
     ) -> replies.SinglePrediction:
-        answer = self.predict_many([(student_id, question_id)], at=at, version=version)
+        answer = self.predict_many([(student_id, question_id)], at=at, version=version, explain=explain)
         return {**answer["predictions"][0], "model": answer["model"]}
 
     def predict_many(
-        self, pairs: Iterable[tuple[Id, Id] | Mapping[str, Any]], *, at: Time | None = None, version: int | None = None
+        self,
+        pairs: Iterable[tuple[Id, Id] | Mapping[str, Any]],
+        *,
+        at: Time | None = None,
+        version: int | None = None,
+        explain: bool = False,
     ) -> replies.Predictions:
         """Predict any number of pairs with one version. Each is (student, question), or a pair as the API takes it."""
 
         def ask(batch: list[Any]) -> Any:
             nonlocal version
-            body = {"pairs": list(map(_pair, batch)), "at": at, "version": version}
+            body = {"pairs": list(map(_pair, batch)), "at": at, "version": version, "explain": explain}
             answer = self._request("POST", f"{self._path}/predictions", body)
             version = answer["model"] and answer["model"]["version"]
             return answer
 
         answers = _in_batches(pairs, ask)
         return {"model": answers[-1]["model"], "predictions": [row for each in answers for row in each["predictions"]]}
+
+    def next_questions(self, student_id: Id, **options: Any) -> replies.NextQuestions:
+        """The options are those of `POST C/next-questions`."""
+        return cast(
+            replies.NextQuestions,
+            self._request("POST", f"{self._path}/next-questions", {"student_id": student_id, **options}),
+        )
+
+    def mastery(
+        self, student_id: Id, skill_id: Id | None = None, *, at: Time | None = None, history: bool = False
+    ) -> replies.Mastery:
+        query = {
+            "student_id": student_id,
+            "skill_id": skill_id,
+            "at": at and _json(at).decode().strip('"'),
+            "history": history,
+        }
+        return cast(replies.Mastery, self._get("mastery", **query))
+
+    def groups(self) -> Iterator[replies.Group]:
+        return self._pages("groups")
+
+    def group_mastery(self, group: Id, *, cursor: str | None = None, limit: int = 200) -> replies.GroupMastery:
+        return cast(replies.GroupMastery, self._get("groups/mastery", group=group, cursor=cursor, limit=limit))
+
+    def consistency(self, student_id: Id, timezone: str | None = None) -> replies.Consistency:
+        return cast(replies.Consistency, self._get("consistency", student_id=student_id, timezone=timezone))
+
+    def analyse_questions(self, **query: Any) -> Iterator[replies.QuestionAnalysis]:
+        """`flag`, `question_id`, `search` and `order` narrow and sort them."""
+        return self._pages("analysis/questions", **query)
+
+    def units(self, depth: int = 1) -> Iterator[replies.Unit]:
+        return self._pages("analysis/units", depth=depth)
+
+    def learning_curves(self, skill_id: Id | None = None) -> replies.LearningCurves:
+        return cast(replies.LearningCurves, self._get("analysis/learning-curves", skill_id=skill_id))
+
+    def quality(self, by: Literal["day", "version", "group"] = "day", **query: Any) -> replies.Quality:
+        """`days`, `version` and `group` narrow it."""
+        return cast(replies.Quality, self._get("quality", by=by, **query))
+
+    def _get(self, route: str, **query: Any) -> Any:
+        return self._request("GET", f"{self._path}/{route}", **query)
 
     def start_training(
         self,

@@ -2,7 +2,9 @@
 
 import re
 import time
+import zoneinfo
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
@@ -76,6 +78,17 @@ def is_course_name(value: str) -> bool:
     return bool(_SLUG.fullmatch(value))
 
 
+@cache
+def _zones() -> set[str]:
+    return zoneinfo.available_timezones()
+
+
+def _timezone(name: str) -> str:
+    if name not in _zones():
+        raise ValueError("there is no such time zone; write one as Europe/London")
+    return name
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be a number")
@@ -94,3 +107,4 @@ Count: TypeAlias = Annotated[int, Field(ge=0, le=LARGEST_NUMBER), BeforeValidato
 Serial: TypeAlias = Annotated[int, Field(ge=1, le=LARGEST_NUMBER), BeforeValidator(_not_boolean)]
 PageSize: TypeAlias = Annotated[int, Field(ge=1, le=1000)]
 Stamp: TypeAlias = Annotated[int, Field(ge=-(2**53), le=2**53)]
+Timezone: TypeAlias = Annotated[Text, AfterValidator(_timezone)]

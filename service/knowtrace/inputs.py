@@ -1,11 +1,10 @@
 """The bodies that the API takes. In an optional field, null means the same as leaving the field out."""
 
 import codecs
-import zoneinfo
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Json, Tag
+from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Json, Tag, model_validator
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from knowtrace.fields import (
@@ -21,6 +20,7 @@ from knowtrace.fields import (
     Serial,
     Share,
     Text,
+    Timezone,
 )
 from knowtrace.replies import Activation, OnConflict, Scope, documented
 
@@ -136,6 +136,40 @@ class PairsIn(TypedDict):
     """When the questions are asked. The student's responses after it are not used. By default now, with all of them."""
     version: NotRequired[Serial | None]
     """A stored model other than the active one."""
+    explain: NotRequired[Outcome | None]
+    """Add each prediction's reasons. Then there can be 100 pairs."""
+
+
+class NextIn(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        use_attribute_docstrings=True,
+        json_schema_extra={"examples": [{"student_id": "ada", "count": 3}]},
+    )
+
+    student_id: Id
+    purpose: Literal["practice", "assessment"] = "practice"
+    count: Annotated[Serial, Field(le=100)] = 1
+    candidates: Annotated[list[Id], Field(max_length=MOST_PER_REQUEST)] | None = None
+    """The questions to choose from. By default the course's."""
+    skills: Annotated[Skills, Field(min_length=1)] | None = None
+    """Only questions that have one of these."""
+    at: Moment | None = None
+    target: Annotated[Share, Field(gt=0, lt=1)] = 0.7
+    """For practice: the chance of a right answer to aim at."""
+    avoid_last: Count = 20
+    """For practice: the questions of so many of the student's latest responses come only when no other is left."""
+    seed: Count | None = None
+    """It makes the choice among equally good questions repeat."""
+    standard_error: Annotated[float, Field(gt=0, le=10)] = 0.4
+    """For assessment: it is done once the estimate's error is down to this, in logits."""
+    since: Moment | None = None
+    """For assessment: only the responses from this time on count, as for a test that starts afresh."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, body: Any) -> Any:
+        return {name: value for name, value in body.items() if value is not None} if isinstance(body, dict) else body
 
 
 @documented(extra="forbid")
@@ -184,6 +218,8 @@ class KeyIn(TypedDict):
     scopes: Annotated[list[Scope], Field(min_length=1, max_length=3)]
     courses: NotRequired[Annotated[list[CourseName], Field(min_length=1, max_length=1000)] | None]
     """Left out, the key works in every course."""
+    groups: NotRequired[Annotated[list[Id], Field(min_length=1, max_length=100)] | None]
+    """For a teacher: the key sees only these groups' students. It needs `courses`, and the read scope alone."""
 
 
 @documented({"score": 0.5}, extra="forbid")
@@ -221,12 +257,6 @@ def _encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-def _timezone(name: str) -> str:
-    if name not in zoneinfo.available_timezones():
-        raise ValueError("there is no such time zone; write one as Europe/London")
-    return name
-
-
 ColumnField: TypeAlias = Literal[
     "student_id",
     "question_id",
@@ -260,7 +290,7 @@ class ReadOptions(BaseModel):
     """Of a workbook that has several."""
     date_order: Literal["day_first", "month_first"] | None = None
     """For dates such as 03/04/2021, where no row settles it."""
-    timezone: Annotated[Text, AfterValidator(_timezone)] | None = None
+    timezone: Timezone | None = None
     """Of times without an offset, as `Europe/London`. By default UTC."""
     ignore_times: bool = False
     """Keep the file's order, and store no times."""

@@ -13,6 +13,7 @@ Activation: TypeAlias = Literal["always", "if_better", "never"]
 OnConflict: TypeAlias = Literal["error", "keep", "replace", "force"]
 JobKind: TypeAlias = Literal["training", "evaluation", "import", "undo"]
 ExportFormat: TypeAlias = Literal["csv", "jsonl", "parquet"]
+Flag: TypeAlias = Literal["miskeyed", "uninformative"]
 Exported: TypeAlias = Literal["responses", "questions", "students", "skills", "parameters"]
 
 _Shape = TypeVar("_Shape", bound=type)
@@ -122,6 +123,23 @@ class ModelName(TypedDict):
     name: str
 
 
+@documented()
+class Reason(TypedDict):
+    factor: str
+    """`question_difficulty`, `overall_ability`, `earlier_work_on_skill`, `recent_work_on_skill` or `groups`."""
+    effect: float
+    """What it adds to the probability."""
+    text: str
+
+
+@documented()
+class Why(TypedDict):
+    start: float
+    """The share of the course's responses that are right. With the effects, it adds up to the probability."""
+    reasons: list[Reason]
+    """The largest first."""
+
+
 @documented({"student_id": "ada", "question_id": "fractions-2", "probability": 0.71, "basis": "model"})
 class Prediction(TypedDict):
     student_id: str
@@ -130,6 +148,8 @@ class Prediction(TypedDict):
     """Of a correct answer; strictly between 0 and 1."""
     basis: Basis
     """What the probability rests on."""
+    why: NotRequired[Why]
+    """With `explain`."""
 
 
 @documented()
@@ -566,6 +586,8 @@ class Key(TypedDict):
     scopes: list[Scope]
     courses: list[str] | None
     """Null for every course."""
+    groups: list[str] | None
+    """Null for every student."""
     created_at: str
     revoked_at: str | None
 
@@ -578,3 +600,214 @@ class NewKey(Key):
 
 class KeyList(TypedDict):
     keys: list[Key]
+
+
+@documented()
+class NextQuestion(TypedDict):
+    question_id: str
+    probability: float
+    basis: Basis
+
+
+@documented()
+class Assessment(TypedDict):
+    ability: float
+    """In logits, where a new student starts at 0. With `skills`, it is the mean standing in those."""
+    standard_error: float
+    responses: int
+    done: bool
+    """The error is small enough, or no question is left."""
+
+
+@documented()
+class NextQuestions(TypedDict):
+    model: ModelName | None
+    questions: list[NextQuestion]
+    """The best first."""
+    assessment: Assessment | None
+
+
+@documented()
+class Estimate(TypedDict):
+    value: float
+    low: float
+    high: float
+
+
+class MasteryPoint(Estimate):
+    responses: int
+    at: str | None
+
+
+@documented()
+class SkillMastery(TypedDict):
+    skill_id: str
+    title: str | None
+    mastery: Estimate
+    """The share of the skill's questions that the student would now get right at the first attempt."""
+    responses: int
+    correct_responses: int
+    last_answered_at: str | None
+    history: NotRequired[list[MasteryPoint]]
+    """Just after up to 50 of the responses."""
+
+
+@documented()
+class Mastery(TypedDict):
+    model: ModelName | None
+    student_id: str
+    coverage: float
+    """How often an interval is meant to hold the truth."""
+    responses: int
+    ability: Estimate
+    """In logits, where a new student starts at 0."""
+    skills: list[SkillMastery]
+    """The weakest first."""
+
+
+class Cell(Estimate):
+    responses: int
+
+
+@documented()
+class StudentMastery(TypedDict):
+    student_id: str
+    responses: int
+    ability: Estimate
+    skills: list[Cell]
+    """One for each of the table's skills."""
+
+
+@documented()
+class GroupMastery(TypedDict):
+    model: ModelName | None
+    group: str
+    coverage: float
+    skills: list[Skill]
+    """The 100 that these students have practised most."""
+    students: list[StudentMastery]
+    next: str | None
+    """The `cursor` of the next page, or null on the last."""
+
+
+class Group(TypedDict):
+    group: str
+    students: int
+
+
+class GroupPage(TypedDict):
+    groups: list[Group]
+    next: str | None
+
+
+@documented()
+class StudentDay(TypedDict):
+    day: str
+    responses: int
+    correct: float
+    expected: float
+    """The share that the student's usual level gives on that day's questions."""
+
+
+@documented()
+class Consistency(TypedDict):
+    student_id: str
+    swing: float | None
+    """How far a day's share right typically is from the expected one, beyond luck. Null with under three days."""
+    days: list[StudentDay]
+
+
+class CurvePoint(TypedDict):
+    ability: float
+    correct: float
+
+
+class ObservedPoint(CurvePoint):
+    responses: int
+
+
+@documented()
+class QuestionAnalysis(TypedDict):
+    question_id: str
+    responses: int
+    correct: float
+    difficulty: float
+    """Minus the logit of a right answer at ability 0."""
+    discrimination: float
+    """1 is usual. At 0, better students do no better."""
+    discrimination_se: float
+    flag: Flag | None
+    curve: list[CurvePoint]
+    observed: list[ObservedPoint]
+    """The share right in each fifth of the students' standings."""
+
+
+@documented()
+class QuestionAnalysisPage(TypedDict):
+    model: ModelName
+    questions: list[QuestionAnalysis]
+    total: int
+    """On all pages."""
+    miskeyed: int
+    uninformative: int
+    """Both in the whole course."""
+    next: int | None
+
+
+@documented()
+class Unit(TypedDict):
+    path: list[str]
+    toughness: float
+    """The share of wrong answers, shrunk toward the course's as if by six more responses."""
+    difficulty: float
+    """The mean of its questions' over its responses. Unlike toughness, it allows for who answered."""
+    questions: int
+    responses: int
+
+
+class UnitPage(TypedDict):
+    model: ModelName
+    units: list[Unit]
+    next: int | None
+
+
+class LearningPoint(TypedDict):
+    turn: int
+    correct: float
+    responses: int
+
+
+@documented()
+class LearningCurves(TypedDict):
+    model: ModelName
+    skill_id: str | None
+    by_opportunity: list[LearningPoint]
+    """A student's first, second and later responses on a skill."""
+    by_problem_view: list[LearningPoint]
+    """A student's first, second and later responses to the same question."""
+
+
+@documented()
+class QualityRow(TypedDict):
+    day: NotRequired[str]
+    group: NotRequired[str]
+    version: NotRequired[int]
+    served: NotRequired[bool]
+    """False for the time in which the version was a pinned challenger."""
+    drop: NotRequired[str | None]
+    responses: int
+    log_loss: float
+    auc: float | None
+    calibration_error: float
+    predicted: float
+    correct: float
+    """The mean probability, and the share that came true."""
+
+
+@documented()
+class Quality(TypedDict):
+    drop: str | None
+    """What has clearly gone wrong with the active version's latest predictions, or with those of `version`."""
+    waiting: int
+    """About how many responses have yet to be scored."""
+    rows: list[QualityRow]

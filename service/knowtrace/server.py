@@ -42,7 +42,7 @@ def prepare() -> Settings:
 
 def application() -> "FastAPI":
     """What each of uvicorn's worker processes calls."""
-    from knowtrace.api.app import create_app
+    from knowtrace.app import create_app
 
     settings = load_settings()
     configure_logging(settings.log_level)
@@ -109,7 +109,7 @@ def _listening(settings: Settings, host: str, port: int) -> Iterator[socket.sock
             fcntl.flock(address, fcntl.LOCK_EX | fcntl.LOCK_NB)
             address.truncate(0)
             print(url, file=address, flush=True)
-        log("listening", url=url, docs=f"{url}/docs", admin_key_in=source)
+        log("listening", url=url, console=f"{url}/", docs=f"{url}/docs", admin_key_in=source)
         yield listener
 
 

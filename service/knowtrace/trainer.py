@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from joblib import parallel_config
 
 from knowtrace.errors import KnowtraceError, UnavailableError
+from knowtrace.insight.watching import Watcher
 from knowtrace.logs import log
 from knowtrace.replies import JobKind
 from knowtrace.settings import Settings
@@ -44,13 +45,17 @@ class Trainer:
     def run(self) -> None:
         """Work until `stopping` is set. A job in progress then goes back into the queue.
 
-        There are two slots, so that an import and a training do not wait for each other.
+        An import, a training and the scoring of live quality each have a slot, so that none waits for another.
         """
         schedule = queue_due_trainings if self._settings.auto_train else lambda database: None
-        with ThreadPoolExecutor(1) as other:
-            transfers = other.submit(self._work, jobs.TRANSFERS, clear_up)
+        with ThreadPoolExecutor(2) as threads:
+            others = [
+                threads.submit(self._work, jobs.TRANSFERS, clear_up),
+                threads.submit(self._work, (), Watcher(self._settings).score_new),
+            ]
             self._work(_FITS, schedule)
-            transfers.result()
+            for other in others:
+                other.result()
 
     def _work(self, kinds: Collection[JobKind], chores: Callable[[Database], None]) -> None:
         done = -_CHORES_S
@@ -60,7 +65,7 @@ class Trainer:
                     if time.monotonic() - done >= _CHORES_S:
                         done = time.monotonic()
                         chores(self._database)
-                    if not self.run_next(kinds):
+                    if not (kinds and self.run_next(kinds)):
                         self.stopping.wait(_POLL_S)
                 except UnavailableError:  # the lease of a job in hand runs out, and the job is claimed again
                     self.stopping.wait(_OUTAGE_S)

@@ -19,6 +19,15 @@ READ = {
     "predict",
     "predict_one",
     "predict_file",
+    "choose_next_questions",
+    "get_mastery",
+    "list_groups",
+    "get_group_mastery",
+    "get_consistency",
+    "analyse_questions",
+    "rank_units",
+    "get_learning_curves",
+    "get_quality",
     "list_responses",
     "list_skills",
     "list_aliases",
@@ -130,7 +139,7 @@ def test_every_request_example_in_the_description_works(server, course):
                     params={"statementId": str(uuid.uuid4())} if spec["operationId"] == "put_statement" else None,
                 ).is_success, example
                 tried.add(route)
-    assert len(tried) == 11
+    assert len(tried) == 12
 
 
 def test_the_description_has_no_dangling_reference(server):

@@ -127,7 +127,7 @@ def test_another_file_without_ids_or_times_asks_where_it_goes_and_is_all_new(ser
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [(MOODLE, MOODLE.replace("February", "March")), ("id,Item 1,Item 2\na,1,0\n", "id,Item 1,Item 2\nb,1,1\n")],
+    [(MOODLE, MOODLE.replace("February", "March")), ("id,A,B\na,1,0\n", "id,A,B\nb,1,1\n")],
 )
 def test_two_quizzes_never_merge_silently(course, load, first, second):
     load(first)
@@ -208,6 +208,14 @@ def test_an_undo_leaves_the_course_as_it_was(server, course, path, load):
     with pytest.raises(KnowtraceError, match="undone already"):
         course.undo_import(mistakes[0]["id"])
     assert counts(load(WEEK_2)) == (2, 3, 0, 0)
+
+
+def test_an_undo_takes_back_its_skills_and_leaves_those_that_came_later(course, load):
+    course.post_response("ada", "q", correct=True)
+    load("user,item,correct,skills\nben,q,1,mistaken\n")
+    course.post_response("ada", "q", correct=True, skills=["right"])
+    course.undo_import(course.imports()[0]["id"])
+    assert next(course.questions())["skills"] == ["right"]
 
 
 def test_a_version_that_learned_from_an_undone_import_is_replaced(deployment, tmp_path):

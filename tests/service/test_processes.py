@@ -149,7 +149,7 @@ def test_the_demo_is_trained_labelled_as_simulated_and_made_once(deployment):
     for _ in range(2):
         server = deployment.serve(command="demo")
         (summary,) = server.client.courses()
-        assert (summary["responses"], summary["active_model"]["version"]) == (20_000, 1)
+        assert (summary["responses"], summary["active_model"]["version"]) == (30_000, 1)
         assert "Simulated" in summary["description"]
         assert server.client.course(summary["name"]).predict("student-1", "question-1")["basis"] == "model"
         server.kill()

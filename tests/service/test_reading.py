@@ -279,6 +279,33 @@ def test_an_answer_that_is_repeated_for_each_skill_is_one_and_a_repeated_attempt
     assert (found.marks, found.skills["q"]) == ([("a", "q", 1), ("a", "r", 0), ("a", "r", 0)], ["x", "y"])
 
 
+def test_neighbouring_rows_without_times_that_differ_in_skill_are_one_response(read):
+    assert len(read("user,item,correct,skill\na,q,1,x\na,q,1,y\na,q,1,x\na,q,1,y\na,r,1,x\na,q,1,z\n").marks) == 4
+
+
+def test_points_at_the_maximum_are_full_credit(read):
+    assert [mark for *_, mark in read("user,item,score\na,q,49\na,q,4.9\n", max_score=49).marks] == [1, 0.1]
+
+
+@pytest.mark.parametrize("columns", [None, {"skills": "note"}, {"question_id": "sequence_id", "path": "note"}])
+def test_a_log_id_gives_the_order_whatever_is_mapped(read, columns):
+    found = read("user_id,log_id,sequence_id,correct,note\na,300,q,1,x\na,20,q,0,x\n", columns=columns)
+    assert found.rows["response_id"].to_list() == ["20", "300"]
+
+
+def test_a_dash_in_a_translated_moodle_report(read):
+    report = "Mail;Status;Bewertung/2,00;F 1 /1,00;F 2 /1,00\na@x;Beendet;1,00;1,00;-\nb@x;In Bearbeitung;-;1,00;-\n"
+    assert read(report, columns={"student_id": "Mail"}).marks == [
+        ("a@x", "F 1", 1),
+        ("a@x", "F 2", 0),
+        ("b@x", "F 1", 1),
+    ]
+
+
+def test_a_q_matrix_from_r(read):
+    assert read('"","a","b"\n"Item1",1,0\n"Item2",1,1\n').skills == {"Item1": ["a"], "Item2": ["a", "b"]}
+
+
 def test_assistments(read):
     found = read(
         ",order_id,user_id,problem_id,correct,attempt_count,ms_first_response,skill_id,skill_name,hint_count\n"
@@ -324,6 +351,8 @@ def test_a_moodle_grades_report(read):
     "content",
     [
         "student,A,B\nada,1,\nben,0,0.5\n",
+        "A\tB\nada\t1\tNA\nben\t0\t0.5\n",
+        "student,A,B,Total (2),Passed\nada,1,,1,yes\nben,0,0.5,0.5,no\nAverage score,0.5,0.5,0.7,\n",
         "student,A,B,Remarks\nada,1,,late\nben,0,0.5,\nAverage,0.5,0.5,\n",
         "Quiz 1\n\nID;Name;Class;A;B;Total;gender\nada;Ada L;7b;1;NA;1;1\nben;Ben O;7b;0;0,5;0,5;0\n",
         '"","A","B"\n"ada",1,NA\n"ben",0,0.5\n',
@@ -345,10 +374,11 @@ def test_a_matrix_without_ids_has_students_of_its_own(read):
     "content",
     [
         'question_id,subject_id\n1,"[0, 5]"\n2,[5]\n',
+        "question_id,tags\n1,0;5\n2,5\n2,-1\n",
         "item,skill\n1,0\n1,5\n2,5\n",
         "Item;0;5;9\n1;1;1;0\n2;0;1;\n",
     ],
-    ids=["Eedi", "a row for each skill", "Q-matrix"],
+    ids=["Eedi", "EdNet", "a row for each skill", "Q-matrix"],
 )
 def test_a_catalogue(read, content):
     assert read(content).skills == {"1": ["0", "5"], "2": ["5"]}

@@ -169,8 +169,9 @@ def test_the_report_gives_thresholds_for_a_wanted_sensitivity_or_specificity(ser
             assert decision[other] == max(point[other] for point in report["roc"] if point[wanted] >= share)
     for query in ("", "?sensitivity=0.9&specificity=0.9", "?sensitivity=90", "?sensitivity=nan"):
         assert server.http.get(f"{path}/models/1/threshold{query}").status_code == 422
-    with pytest.raises(KnowtraceError, match="Train bias or irt"):
-        list(course.question_parameters(1))
+    assert [each["parameters"]["difficulty"] for each in course.question_parameters(1)] == [
+        next(course.analyse_questions(question_id=f"question-{number}"))["difficulty"] for number in range(30)
+    ]
 
 
 def test_irts_parameters_are_listed_with_standard_errors(course):

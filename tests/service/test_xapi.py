@@ -169,3 +169,12 @@ def test_cors_is_off_unless_origins_are_configured(server, deployment):
     assert allowed(open_server, "https://lms.example.org") == "https://lms.example.org"
     assert not allowed(open_server, "https://other.example.org")
     assert not allowed(server, "https://lms.example.org")
+
+
+def test_a_statement_that_lags_behind_an_import_is_not_doubled_and_outlives_its_undo(course, send, tmp_path):
+    course.import_file(saved(tmp_path, f"email,item,correct,timestamp\nada@example.org,r,1,{NOON}\n"))
+    send([statement(thing="r", timestamp=NOON, id=str(uuid.uuid4()))])
+    assert held(course)["responses"] == 1
+    send([statement(thing="r", timestamp=NOON, id=str(uuid.uuid4()))])
+    course.undo_import(course.imports()[0]["id"])
+    assert held(course)["responses"] == 2

@@ -11,6 +11,13 @@ _NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.create_table(
+        "activations",
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("stamp", sa.BigInteger(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("course_id", "stamp", name="pk_activations"),
+    )
+    op.create_table(
         "aliases",
         sa.Column("course_id", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
@@ -35,10 +42,12 @@ def upgrade() -> None:
         sa.Column("questions", sa.Integer(), nullable=False),
         sa.Column("next_question", sa.Integer(), nullable=False),
         sa.Column("aliases", sa.Integer(), nullable=False),
+        sa.Column("imported_until", sa.Double(), nullable=False),
         sa.Column("active_version", sa.Integer(), nullable=True),
         sa.Column("last_version", sa.Integer(), nullable=False),
         sa.Column("trained_stamp", sa.BigInteger(), nullable=False),
         sa.Column("trained_at", sa.Double(), nullable=False),
+        sa.Column("scored_stamp", sa.BigInteger(), nullable=False),
         sa.Column("pass_score", sa.Double(), nullable=False),
         sa.Column("auto_train", sa.Boolean(), nullable=False),
         sa.Column("retrain_after", sa.Integer(), nullable=False),
@@ -56,12 +65,22 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("scopes", sa.JSON(), nullable=False),
         sa.Column("courses", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("groups", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("revoked_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_keys"),
         sa.UniqueConstraint("hash", name="uq_keys_hash"),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "memberships",
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("student_group", sa.Integer(), nullable=False),
+        sa.Column("student", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("course_id", "student_group", "student", name="pk_memberships"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("ix_memberships_student", "memberships", ["student"], unique=False)
     op.create_table(
         "path_nodes",
         sa.Column("course_id", sa.Integer(), nullable=False),
@@ -78,6 +97,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_pending_counts"),
     )
     op.create_index("ix_pending_counts_course_id", "pending_counts", ["course_id"], unique=False)
+    op.create_table(
+        "quality",
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("student_group", sa.Integer(), nullable=False),
+        sa.Column("day", sa.Integer(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("served", sa.Boolean(), nullable=False),
+        sa.Column("tally", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("course_id", "student_group", "day", "version", "served", name="pk_quality"),
+    )
     op.create_table(
         "question_counts",
         sa.Column("course_id", sa.Integer(), nullable=False),
@@ -133,6 +162,13 @@ def upgrade() -> None:
         postgresql_where=sa.text("response_id IS NOT NULL"),
     )
     op.create_index("ix_responses_student_stamp", "responses", ["student", "stamp"], unique=False)
+    op.create_table(
+        "sessions",
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("key_hash", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("hash", name="pk_sessions"),
+    )
     op.create_table(
         "skills",
         sa.Column("course_id", sa.Integer(), nullable=False),
@@ -237,6 +273,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("activated_at", sa.Double(), nullable=True),
         sa.Column("pinned_at", sa.Double(), nullable=True),
+        sa.Column("watch", sa.JSON(none_as_null=True), nullable=True),
         sa.ForeignKeyConstraint(["course_id"], ["courses.id"], name="fk_versions_course_id"),
         sa.PrimaryKeyConstraint("course_id", "version", name="pk_versions"),
     )

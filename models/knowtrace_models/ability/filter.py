@@ -58,6 +58,12 @@ BELIEF = (
     "edge_variance",
     "weakest_edge",
 )
+MEASURES = (
+    "lasting_variance",  # of the ability and the edge together
+    "with_ability",  # their covariance with the ability
+    "information",  # that the answer would bring
+    "repeat",
+)
 EXPECTED, STANDING, FLATTENING = range(3)
 
 
@@ -83,11 +89,21 @@ class AbilityFilter:
         table = states.after(PACE_SIZE + _OWN_SIZE)
         return pace_of(states, steps, self.timed), self.skills.find(table, steps, catalogue.skills, steps["question"])
 
-    def follow(self, states: States, steps: Log, pace: Pace, places: Places, easiness: Floats) -> Floats:
-        """The belief just before each step, with the columns of BELIEF."""
+    def follow(
+        self,
+        states: States,
+        steps: Log,
+        pace: Pace,
+        places: Places,
+        easiness: Floats,
+        discrimination: Floats | float = 1.0,
+    ) -> Floats:
+        """The belief just before each step, with the columns of BELIEF and of MEASURES."""
         state = (states.values, states.values.view(np.float32), states.start + PACE_SIZE)
         offsets = easiness + self.repeat_effects[pace["repeat"]]
-        return _follow(*state, steps, pace, places.bounds, places.rows, offsets, self.dynamics)
+        return _follow(
+            *state, steps, pace, places.bounds, places.rows, offsets, np.full(len(steps), discrimination), self.dynamics
+        )
 
 
 @kernel
@@ -100,13 +116,14 @@ def _follow(
     bounds: Ints,
     rows: Ints,
     easiness: Floats,
+    discrimination: Floats,
     dynamics: Floats,
 ) -> Floats:
     """A state holds variances as differences from their priors. A skill's row: the mean, the slope and the variance of
     its edge, its number of responses, and the step and the time of the last."""
     ability_prior, ability_drift, form_prior, form_fading, edge_prior, edge_drift = dynamics[:6]
     learning, by_steps, by_time, pooling, repeat_weight = dynamics[6:]
-    beliefs = np.empty((len(steps), len(BELIEF)))
+    beliefs = np.empty((len(steps), len(BELIEF) + len(MEASURES)))
     most = np.diff(bounds).max() if len(steps) else 0
     shares, edges = np.maximum(np.arange(most + 1), 1) ** -pooling, np.empty((most, 3))
     for row, step in enumerate(steps):
@@ -129,19 +146,21 @@ def _follow(
             edge, slope = edge + share * edges[place, 0], slope + share * tilt
             edge_variance, weakest = edge_variance + share**2 * edges[place, 2], min(weakest, edges[place, 0])
 
-        slope, weight = max(slope, 0.0), repeat_weight if now.repeat else 1.0
+        slope, weight = max(slope, 0.0), discrimination[row] * (repeat_weight if now.repeat else 1.0)
         from_ability = slope * ability_variance
         flattening = 1 / np.sqrt(1 + np.pi / 8 * weight**2 * (slope * from_ability + edge_variance + form_variance))
         standing = weight * (ability + form + edge)
         expected = flattening * (easiness[row] + standing)
+        chance, scale = 1 / (1 + np.exp(-expected)), weight * flattening
+        surprise, information = scale * (step.correct - chance), scale**2 * chance * (1 - chance)
         belief = (expected, standing, flattening, ability, ability_variance, form, edge, edge_variance, weakest)
-        for column in range(len(belief)):
-            beliefs[row, column] = belief[column]
+        for column, value in enumerate(
+            (*belief, slope * from_ability + edge_variance, from_ability, information, 1.0 * now.repeat)
+        ):
+            beliefs[row, column] = value
         if step.correct == ASKED:
             continue
 
-        chance, scale = 1 / (1 + np.exp(-expected)), weight * flattening
-        surprise, information = scale * (step.correct - chance), scale**2 * chance * (1 - chance)
         values[at] = ability + from_ability * surprise
         values[at + 1] = ability_variance - from_ability**2 * information + ability_drift - ability_prior
         values[at + 2] = (1 - form_fading) * (form + form_variance * surprise)
@@ -153,8 +172,8 @@ def _follow(
                 mean, tilt, variance = edges[place, 0], edges[place, 1], edges[place, 2]
                 moved = (share * variance + tilt * from_ability) * surprise
                 learned = 0.0 if now.repeat else learning / (1 + words[own + 3])
-                if not step.correct:  # practice makes up for a wrong answer at most
-                    learned = min(learned, max(-moved - from_ability * surprise, 0.0))
+                if not step.correct:  # practice makes up for half of a wrong answer at most
+                    learned = min(learned, max(-moved - from_ability * surprise, 0.0) / 2)
                 tilt -= share * variance * given_ability * slope
                 words[own], words[own + 1] = mean + moved + learned - tilt * values[at], tilt
                 words[own + 2] = min(variance - (share * variance) ** 2 * given_ability + edge_drift - edge_prior, 1.0)

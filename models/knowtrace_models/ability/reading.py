@@ -41,7 +41,7 @@ class Reader:
     def read(self, states: States, steps: Log, catalogue: Catalogue) -> Reading:
         own, easiness = states.after(OVERALL_SIZE), self.easiness.of(steps["question"], catalogue)
         pace, places = self.filter.locate(own, steps, catalogue)
-        beliefs = self.filter.follow(own, steps, pace, places, easiness)
+        beliefs = self.filter.follow(own, steps, pace, places, easiness)[:, : len(BELIEF)]
         chance = sigmoid(beliefs[:, EXPECTED])
         return Reading(
             pace, beliefs, chance, [beliefs, easiness[:, None], overall(states, steps, pace, chance, easiness)]

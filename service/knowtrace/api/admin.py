@@ -14,13 +14,13 @@ from knowtrace.replies import Course, CourseList, Health, Key, KeyList, NewKey
 router = make_router("Administration")
 
 
-@router.get("/v1/courses", openapi_extra=needs("read"))
+@router.get("/v1/courses", openapi_extra=needs("read", teachers=True))
 def list_courses(call: Call) -> CourseList:
     """The courses that the key may see."""
     return {"courses": courses.list_courses(call.database, call.grant.courses)}
 
 
-@router.get(COURSE, openapi_extra=needs("read"))
+@router.get(COURSE, openapi_extra=needs("read", teachers=True))
 def get_course(call: Call, course: CourseName) -> Course:
     """What the course holds, its active model and its settings."""
     return courses.get_course(call.database, course)

@@ -58,8 +58,12 @@ def _sentence(fault: Fault) -> str:
     return f"{fault['field']}{' is ' + fault['value'] if 'value' in fault else ''}: {fault['message']}."
 
 
-def invalid(error: ValidationError) -> InvalidError:
-    faults = [_fault(each) for each in error.errors(include_url=False)[:_MOST_FAULTS]]
+def invalid(error: ValidationError, *, within: str | None = None) -> InvalidError:
+    """An error's place starts with the handler's parameter, or that is `within`."""
+    faults = [
+        _fault({**each, "loc": (within, *each["loc"])} if within else each)
+        for each in error.errors(include_url=False)[:_MOST_FAULTS]
+    ]
     more = error.error_count() - _FAULTS_IN_DETAIL
     detail = " ".join(map(_sentence, faults[:_FAULTS_IN_DETAIL])) + (f" And {more:,} more." if more > 0 else "")
     return InvalidError(detail, faults)

@@ -13,7 +13,7 @@ from knowtrace.inputs import AliasesIn, Mark
 router = make_router("Records")
 
 
-@router.get(f"{COURSE}/responses", openapi_extra=needs("read"))
+@router.get(f"{COURSE}/responses", openapi_extra=needs("read", teachers=True))
 def list_responses(
     call: Call,
     course: CourseName,
@@ -23,6 +23,7 @@ def list_responses(
     limit: PageSize = 100,
 ) -> replies.ResponsePage:
     """A student's responses, a page at a time, or just the one with the given id."""
+    call.grant.require_students(call.database, course, [student_id or ""])
     return corrections.list_responses(call.database, course, student_id, response_id, cursor, limit)
 
 
@@ -40,7 +41,7 @@ def delete_response(call: Call, course: CourseName, number: Stamp) -> replies.St
     return corrections.correct_response(call.database, course, number, None)
 
 
-@router.get(f"{COURSE}/skills", openapi_extra=needs("read"))
+@router.get(f"{COURSE}/skills", openapi_extra=needs("read", teachers=True))
 def list_skills(call: Call, course: CourseName, cursor: Count = 0, limit: PageSize = 100) -> replies.SkillPage:
     """The skills, with the titles that an import has given them."""
     return questions.list_skills(call.database, course, cursor, limit)

@@ -29,7 +29,7 @@ from knowtrace.store import Database
 
 COURSE = "/v1/courses/{course}"
 MOST_BODY_BYTES = 16 * 1024 * 1024
-SCOPE = "x-scope"
+SCOPE, _TEACHERS = "x-scope", "x-open-to-group-keys"
 _TOO_LARGE = "The body is larger than 16 MB. Send it in smaller batches."
 
 
@@ -77,12 +77,17 @@ class Call(Request):
             yield bytes(gathered)
 
 
-def needs(scope: Scope | Literal["nothing"], *, xapi: bool = False) -> dict[str, Any]:
+def needs(scope: Scope | Literal["nothing"], *, xapi: bool = False, teachers: bool = False) -> dict[str, Any]:
     """A route's `openapi_extra`. It states the scope that the key needs, and the route enforces what it states.
 
     An xAPI route takes the key as the password of HTTP Basic too, and refuses what is invalid with 400, not 422.
+    With `teachers`, a key that is limited to groups may call it, and the handler checks whom it asks about.
     """
-    return {SCOPE: scope, "security": [] if scope == "nothing" else [{"key": []}, *[{"basic": []}] * xapi]}
+    return {
+        SCOPE: scope,
+        _TEACHERS: teachers,
+        "security": [] if scope == "nothing" else [{"key": []}, *[{"basic": []}] * xapi],
+    }
 
 
 def accepted(course: str, job: Job) -> Response:
@@ -108,6 +113,7 @@ class _GuardedRoute(APIRoute):
         if "query" in fields:
             query_names = list(get_args(fields["query"])[0].model_fields)
         xapi = {"basic": []} in (self.openapi_extra or {})["security"]
+        teachers = (self.openapi_extra or {})[_TEACHERS]
         is_async = inspect.iscoroutinefunction(self.endpoint)
 
         async def handle(request: Request) -> Response:
@@ -115,7 +121,7 @@ class _GuardedRoute(APIRoute):
             given = dict(call.path_params)
             if scope != "nothing":
                 call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi))
-                call.grant.require(scope, given.get("course"))
+                call.grant.require(scope, given.get("course"), teachers=teachers)
                 query = _query(call, query_names) if call.scope["query_string"] else {}
                 given |= {"query": query} if "query" in fields else query
             if "body" in fields:

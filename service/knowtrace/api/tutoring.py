@@ -4,6 +4,7 @@ import time
 from typing import Annotated, cast
 
 from fastapi import Body, Query
+from fastapi.concurrency import run_in_threadpool
 
 from knowtrace import replies
 from knowtrace.api.routing import COURSE, Call, make_router, needs
@@ -11,6 +12,7 @@ from knowtrace.fields import Count, CourseName, Id, Moment, PageSize, Serial
 from knowtrace.ingest import questions, students
 from knowtrace.ingest.ledger import Post
 from knowtrace.inputs import Pair, PairsIn, QuestionsIn, ResponseBatch, ResponsesIn, StudentsIn
+from knowtrace.insight.reasons import explained
 from knowtrace.predict.predictions import Request
 
 router = make_router("Tutoring")
@@ -26,11 +28,19 @@ _RESPONSE_EXAMPLES = {
 }
 
 
-@router.post(f"{COURSE}/predictions", openapi_extra=needs("read"))
+@router.post(f"{COURSE}/predictions", openapi_extra=needs("read", teachers=True))
 async def predict(call: Call, course: CourseName, body: Annotated[PairsIn, Body()]) -> replies.Predictions:
     """How likely each student is to answer each question correctly, given every response acknowledged so far."""
     request = Request(course, body["pairs"], body.get("at"), body.get("version"))
-    return await call.services.predictions.predict(request)
+    return await _predict(call, request, explain=bool(body.get("explain")))
+
+
+async def _predict(call: Call, request: Request, *, explain: bool) -> replies.Predictions:
+    if call.grant.groups is not None:
+        asked = {pair["student_id"] for pair in request.pairs}
+        await run_in_threadpool(call.grant.require_students, call.database, request.course, asked)
+    predictions = call.services.predictions
+    return await (run_in_threadpool(explained, predictions, request) if explain else predictions.predict(request))
 
 
 @router.post(f"{COURSE}/responses", openapi_extra=needs("write"))
@@ -50,7 +60,7 @@ async def post_responses(
     return await call.services.ingest.post(post)
 
 
-@router.get(f"{COURSE}/predictions", openapi_extra=needs("read"))
+@router.get(f"{COURSE}/predictions", openapi_extra=needs("read", teachers=True))
 async def predict_one(
     call: Call,
     course: CourseName,
@@ -58,10 +68,11 @@ async def predict_one(
     question_id: Annotated[Id, Query(examples=["fractions-2"])],
     at: Moment | None = None,
     version: Serial | None = None,
+    explain: bool = False,
 ) -> replies.SinglePrediction:
     """One prediction."""
     request = Request(course, [Pair(student_id=student_id, question_id=question_id)], at, version)
-    answer = await call.services.predictions.predict(request)
+    answer = await _predict(call, request, explain=explain)
     return {**answer["predictions"][0], "model": answer["model"]}
 
 
@@ -71,7 +82,7 @@ def put_questions(call: Call, course: CourseName, body: Annotated[QuestionsIn, B
     return questions.put_questions(call.database, course, body["questions"])
 
 
-@router.get(f"{COURSE}/questions", openapi_extra=needs("read"))
+@router.get(f"{COURSE}/questions", openapi_extra=needs("read", teachers=True))
 def list_questions(
     call: Call,
     course: CourseName,
@@ -89,7 +100,8 @@ def put_students(call: Call, course: CourseName, body: Annotated[StudentsIn, Bod
     return students.put_students(call.database, course, body["students"])
 
 
-@router.get(f"{COURSE}/students", openapi_extra=needs("read"))
+@router.get(f"{COURSE}/students", openapi_extra=needs("read", teachers=True))
 def get_student(call: Call, course: CourseName, student_id: Annotated[Id, Query(examples=["ada"])]) -> replies.Student:
-    """A student's groups."""
+    """A student's groups and aliases."""
+    call.grant.require_students(call.database, course, [student_id])
     return students.get_student(call.database, course, student_id)

@@ -17,10 +17,13 @@ def create(
     name: Annotated[str, typer.Argument(help="Who or what will use the key.")],
     scope: Annotated[list[str], typer.Option(help="read, write or admin. Repeatable.")],
     course: Annotated[list[str] | None, typer.Option(help="Limit the key to this course. Repeatable.")] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(help="For a teacher: only this group's students. Repeatable.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
-    created = connect(context).create_key(name, cast(list[Scope], scope), course or None)
+    created = connect(context).create_key(name, cast(list[Scope], scope), course or None, group or None)
     if as_json:
         return print_json(created)
     print(f"Key {created['id']} is shown this once:", file=sys.stderr)
@@ -40,12 +43,13 @@ def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
             f"{key['prefix']}...",
             ",".join(key["scopes"]),
             ",".join(key["courses"] or ["(all)"]),
+            ",".join(key["groups"] or ["(all)"]),
             minute(key["created_at"]),
             minute(key["revoked_at"]),
         )
         for key in keys
     ]
-    columns = ["id", "name", "key", "scopes", "courses", "created", "revoked"]
+    columns = ["id", "name", "key", "scopes", "courses", "groups", "created", "revoked"]
     return print_table(
         columns, rows, "There is only the admin key. Make another: knowtrace keys create NAME --scope read"
     )

@@ -37,7 +37,8 @@ def demo(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     print(f"Simulating and training the course {COURSE}. None of its students is real.", file=sys.stderr)
     set_up_demo(settings)
     print(
-        f"\nIn another terminal, try:\n  {sys.argv[0]} predict {COURSE} student-1 question-1 question-2\n",
+        "\nOpen the console at the address below, and sign in with the admin key. Or, in another terminal, try:\n"
+        f"  {sys.argv[0]} predict {COURSE} student-1 question-1 question-2\n",
         file=sys.stderr,
     )
     server.serve(settings, host, port, workers=1, with_trainer=True)

@@ -24,9 +24,9 @@ def id_checks(reading: Reading, name: str, *, optional: bool = False) -> list[Ch
     ]
 
 
-def _split(text: str, separator: str, most: int) -> tuple[str, ...] | None:
+def _split(text: str, separator: str, most: int, numbered: bool) -> tuple[str, ...] | None:
     """None if it is no valid list."""
-    names = tuple(list_of(text, separator))
+    names = tuple(list_of(text, separator, numbered=numbered))
     try:
         return tuple(map(checked_id, names)) if len(names) <= most else None
     except ValueError:
@@ -45,7 +45,12 @@ class Catalogue:
         # A million steps share a few thousand lists, and so their memory.
         self._lists = {
             name: lru_cache(100_000)(
-                partial(_split, separator=" > " if name == "path" else options.list_separator, most=most)
+                partial(
+                    _split,
+                    separator=" > " if name == "path" else options.list_separator,
+                    most=most,
+                    numbered=name == "skills",
+                )
             )
             for name, most in _LISTS.items()
         }
@@ -67,7 +72,7 @@ class Catalogue:
                     skill=pl.when(outcome_of(pl.col("has_skill")) == 1).then("skill").otherwise(pl.lit(""))
                 )
             self.rows += self.take(block)["line"].n_unique()
-        if not self.rows:
+        if not self.rows and (self._problems.count("rejected") or not self._reading.layout.exact):
             bad = self._problems.count("rejected")
             raise InvalidError(
                 f"No row is good: {self._problems.first('rejected')}." if bad else "The file has no rows."

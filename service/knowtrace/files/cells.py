@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from contextlib import suppress
 
 import polars as pl
@@ -66,14 +67,17 @@ def id_faults(text: pl.Expr, *, exact: bool) -> list[tuple[pl.Expr, str]]:
     return faults if exact else faults + doubtful
 
 
-def list_of(text: str, separator: str) -> list[str]:
-    """A list as JSON or Python writes it, or names with a separator between them."""
+def list_of(text: str, separator: str, *, numbered: bool) -> list[str]:
+    """A list as JSON or Python writes it, or names with a separator between them. With `numbered`, whole numbers can
+    have any usual separator, and -1 is none."""
     if text.startswith("[") and text.endswith("]"):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 items = parse(text)
                 if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
                     return [str(item) for item in items]
+    if re.fullmatch(r"-1|\d+([;,_ ]\d+)+", text) and numbered:
+        return re.findall(r"\d+", text.removeprefix("-1"))
     return [name for part in text.split(separator) if (name := part.strip()).lower() not in _MISSING]
 
 

@@ -78,7 +78,7 @@ def _student_step() -> dict[str, pl.Expr]:
 def _assistments() -> dict[str, pl.Expr]:
     return {
         "order": pl.col("response_id"),
-        "skills": pl.col("skill").str.strip_suffix(".0").str.replace_all(r"(\d)[_,](\d)", "${1}~~${2}"),
+        "skills": _first("skills", "skill").str.replace(r"^(\d+)\.0$", "${1}"),
         "skill": pl.lit(""),
         "duration_s": _unless_negative(_number("milliseconds") / 1000),
         "wrong_attempts": _unless_negative((_number("attempts") - 1).clip(0)),
@@ -87,7 +87,10 @@ def _assistments() -> dict[str, pl.Expr]:
 
 def _moodle() -> dict[str, pl.Expr]:
     """A dash is a question that was left out. Moodle marks it 0 once the attempt is finished."""
-    cell, finished = pl.col("cell"), pl.col("state").str.to_lowercase().is_in(["finished", ""])
+    cell, state = pl.col("cell"), pl.col("state").str.to_lowercase()
+    finished = state.is_in(["finished", ""]) | ~is_missing(
+        pl.col("grade")
+    )  # in any language, only then is there a grade
     ungraded = cell.str.to_lowercase().is_in(["-", "requires grading", "not yet graded"])
     summary = (_first("student_id", "email", "username") == "") & (_first("state", "answered_at") == "")
     mark = (
@@ -146,11 +149,16 @@ LAYOUTS = (
         "responses",
         {
             "student_id": "userid",
-            "question_id": "problemid",
+            "question_id": "problemid sequenceid",
             "correct": "correct",
-            "response_id": "orderid problemlogid",
+            "response_id": "orderid problemlogid logid",
         }
-        | {"skill": "skillid skillname skill", "skill_title": "skillname skill", "answered_at": "starttime"}
+        | {
+            "skills": "",
+            "skill": "skillid skillname skill",
+            "skill_title": "skillname skill",
+            "answered_at": "starttime",
+        }
         | {"milliseconds": "msfirstresponse", "attempts": "attemptcount", "hint_count": "hintcount"},
         "student_id question_id correct response_id",
         _assistments,
@@ -167,7 +175,15 @@ LAYOUTS = (
         "responses",
         {"student_id": _STUDENT, "question_id": _QUESTION, **_OUTCOME, "max_score": "maxscore maxpoints outof"}
         | {"answered_at": "answeredat timestamp datetime dateanswered submittedat createdat starttime"}
-        | {"date": "date", "time": "time", "response_id": "responseid orderid logid", **_SKILLS, **_PLACE, **_DETAILS},
+        | {
+            "date": "date",
+            "time": "time",
+            "response_id": "responseid orderid logid",
+            "order": "orderid logid",
+            **_SKILLS,
+            **_PLACE,
+            **_DETAILS,
+        },
         "student_id question_id correct|score",
         _long,
     ),
@@ -175,7 +191,10 @@ LAYOUTS = (
         "Moodle grades",
         "responses",
         {"student_id": "idnumber", "email": "emailaddress", "username": "username", "state": "state status"}
-        | {"answered_at": "startedon started"},  # unlike the end, it is the same in every export
+        | {
+            "grade": r"\D{3,}\d{3,5}",
+            "answered_at": "startedon started",
+        },  # unlike the end, it is the same in every export
         "student_id|email|username",
         _moodle,
         wide=r"\w{1,2}\.? ?\d+ ?/ ?\d+([.,]\d+)?",
@@ -205,7 +224,7 @@ LAYOUTS = (
         lacks="question_id correct score",
     ),
 )
-SUMMARY = r"(?i)^(overall |class |grand )?(totals?|sum|mean|average|median|max(imum)?|points possible):?$"
+SUMMARY = r"(?i)^(((overall|class|grand|group) )?(totals?|sum|mean|average|avg|median)\b.*|max(imum)?|points possible)$"
 SCORE_MATRIX = Layout(
     "score matrix",
     "responses",
@@ -240,6 +259,7 @@ PAIRS = (
 )
 NOT_ITEMS = (
     r"unnamed\d*|index|row|(first|last|sur|full|student|given|family)?name|class|group|school|teacher|cohort"
-    r"|gender|sex|male|female|age|(total|sum|raw|final)?(total|sum|score|grade|mark)|mean|average|percent(age)?"
+    r"|gender|sex|male|female|age|year|pass(ed)?|(sum|raw|final)?(sum|score|grade|mark)"
+    r"|\D*total.*|mean|average|percent(age)?"
 )
 """Columns that a matrix often has beside its questions."""

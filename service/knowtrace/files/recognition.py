@@ -14,7 +14,8 @@ from knowtrace.files.tables import Row, Sample, Table
 from knowtrace.inputs import ReadOptions
 
 _MOST_TITLE_ROWS = 30
-_SKILL_LIKE = re.compile(r"(skill|kc|attr(ibute)?|concept)\w*")
+_SKILL_LIKE = re.compile(r"(skill|kc|attr(ibute)?|concept|alpha)\w*")
+_QUESTION_LIKE = re.compile(r"(item|question|problem|q)\d+")
 _FIELDS = {name for layout in (*LAYOUTS, *PAIRS) for name in layout.spellings} | {"order", "has_skill"}
 
 
@@ -123,6 +124,8 @@ def _matrix(table: Table, sample: Sample, mapping: dict[str, str], options: Read
     header = _likely_header(sample)
     rows = [cells for line, cells in sample.rows if line > header[0] and "".join(cells).strip()]
     rows = [cells for cells in rows if not re.fullmatch(SUMMARY, cells[0].strip())]
+    if rows and all(len(cells) == len(header[1]) + 1 and cells[-1].strip() for cells in rows):
+        header = header[0], ["", *header[1]]  # R writes no header over the rows' names
     reading = _read_as(table, sample, header, Q_MATRIX, mapping) or _read_as(
         table, sample, header, SCORE_MATRIX, mapping
     )
@@ -137,7 +140,8 @@ def _matrix(table: Table, sample: Sample, mapping: dict[str, str], options: Read
     unnamed, first = re.fullmatch(r"(unnamed0)?", _plain(header[1][0])), column(0)
     counting = any(first == [str(start + row) for row in range(len(rows))] for start in (0, 1))
     if reading.layout is SCORE_MATRIX and "student_id" not in places:
-        if unnamed and wide and all(_SKILL_LIKE.fullmatch(_plain(name)) for name in wide):
+        by_skill = all(_SKILL_LIKE.fullmatch(_plain(name)) for name in wide)
+        if unnamed and (by_skill or all(_QUESTION_LIKE.fullmatch(_plain(name)) for name in first)):
             reading, places = replace(reading, layout=Q_MATRIX), {"question_id": 0}
         elif unnamed and not counting:
             places["student_id"] = 0
@@ -150,7 +154,7 @@ def _matrix(table: Table, sample: Sample, mapping: dict[str, str], options: Read
         ).to_series()
 
     understood = dict(zip(wide, shares(number_of if options.max_score else outcome_of), strict=True))
-    items = {name: place for name, place in wide.items() if understood[name] >= 0.5}
+    items = {name: place for name, place in wide.items() if understood[name] > 0.5}
     if len(items) < 2 or all(re.fullmatch(r"[01]([.,]\d*)?", name) for name in wide):
         return None
     # A column of remarks is harmless. But a table with a row for each response can have two columns of 0 and 1 too.
@@ -164,8 +168,8 @@ def _matrix(table: Table, sample: Sample, mapping: dict[str, str], options: Read
 
 def _refuse_column(name: str, cells: Sequence[str]) -> NoReturn:
     raise InvalidError(
-        f"The file looks like a matrix, but its column {shown(name)} holds {shown(max(cells))}. If those are points, set "
-        "the option max_score. If they are the students' ids, name the column in the option columns. Otherwise remove it."
+        f"The file looks like a matrix, but its column {shown(name)} holds {shown(max(cells))}. If those are points, "
+        "set the option max_score. If they are students' ids, name it in the option columns. Otherwise remove it."
     )
 
 

@@ -131,10 +131,15 @@ class Responses:
     def _each_once(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Exports repeat a response once for each of its skills. Kept apart, the first would give the others away."""
         content = ("student", "question", "answered_at", "verdict", "score")
-        if "skill" in self._reading.places and self.timed:
-            turn = pl.when(pl.col("answered_at").is_not_null()).then(pl.int_range(pl.len()).over(*content, "skill"))
-            rows = rows.filter(
-                pl.struct(*content, "response_id", turn=turn.fill_null(-1 - pl.col("position"))).is_first_distinct()
+        if "skill" in self._reading.places:  # without a time, only neighbouring rows can be one response
+            rows = rows.with_columns(
+                run=pl.when(pl.col("answered_at").is_null()).then(pl.struct("student", "question").rle_id())
+            )
+            turn = pl.int_range(pl.len()).over(*content, "run", "skill")
+            rows = (
+                rows.with_columns(turn=turn)
+                .filter(pl.struct(*content, "response_id", "run", "turn").is_first_distinct())
+                .drop("run", "turn")
             )
         if rows["response_id"].null_count() < len(rows):
             rows = rows.filter(pl.col("response_id").is_null() | pl.struct(*content, "response_id").is_first_distinct())
@@ -162,7 +167,7 @@ class Responses:
             pl.when(given["max_score"]).then("max_score_value").otherwise(options.max_score),
         )
         block = block.with_columns(
-            share=pl.when(maximum.is_null()).then("share").when(points <= maximum).then(points / maximum)
+            share=pl.when(maximum.is_null()).then("share").when(points <= maximum).then((points / maximum).round(12))
         )
         used = {name for name in (*DETAILS, "response_id") if not block[f"no_{name}"].all()}
         outcome, share = pl.col("outcome"), pl.col("share")
@@ -184,7 +189,12 @@ class Responses:
             ),
             ("rejected", given["score"] & share.is_null(), "a score must be a number from 0 up", "score"),
             ("rejected", outcome.is_in([0.0, 1.0]) & (share == 1 - outcome), "correct and score disagree", "score"),
-            ("rejected", given["answered_at"] & moment.is_null(), "it is not a time that is understood", "answered_at"),
+            (
+                "rejected",
+                given["answered_at"] & moment.is_null(),
+                "it is not a time that is understood, or the clocks skipped it",
+                "answered_at",
+            ),
             ("rejected", moment < 0, "a time cannot be before 1970", "answered_at"),
             ("rejected", moment > time.time() + DAY_S, "a time cannot be more than a day ahead", "answered_at"),
         ]

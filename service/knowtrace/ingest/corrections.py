@@ -1,10 +1,11 @@
 """Looking at stored responses, and regrading or deleting them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from knowtrace.errors import InvalidError, NotFoundError, shown
-from knowtrace.inputs import MarkIn
+from knowtrace.fields import DAY_S
+from knowtrace.inputs import MarkIn, ResponseIn
 from knowtrace.replies import ResponsePage, StoredResponse, rfc3339
 from knowtrace.store import Connection, Database, aliases, catalogue, courses, responses, students
 from knowtrace.store.courses import CourseRow
@@ -61,6 +62,42 @@ def void(connection: Connection, course: CourseRow, ids: Collection[str]) -> Cou
     live = [row for row in found if mark_of(row) is not None]
     course = course._replace(stamp=course.stamp + len(barred))
     return amend(connection, course, live, [with_mark(row, None, None) for row in live])
+
+
+def adopt(
+    connection: Connection,
+    course: CourseRow,
+    posted: Iterable[ResponseIn],
+    people: Mapping[str, str],
+    questions: Mapping[str, str],
+) -> list[int]:
+    """A sender can lag behind an import. Give each posted response's id to the imported row without one that has its
+    student, question, second and mark, and return the stamps of those. They are then no longer the import's to undo."""
+    late = [
+        (
+            people.get(each["student_id"], each["student_id"]),
+            questions.get(each["question_id"], each["question_id"]),
+            at,
+            each,
+        )
+        for each in posted
+        if (at := each.get("answered_at")) and at < course.imported_until + 1 and at % DAY_S
+    ]
+    if not late:
+        return []
+    keys = students.keys_of(connection, course.id, (student for student, *_ in late))
+    found = catalogue.find_questions(connection, course.id, (question for _, question, *_ in late))
+    free: dict[object, list[Marked]] = {}
+    for row in responses.marked(connection, course.id, "student", keys.values()):
+        if row.import_id and row.answered_at and not row.response_id:
+            free.setdefault((row.student, row.question, int(row.answered_at), mark_of(row)), []).append(row)
+    adopted = []
+    for student, question, at, response in late:
+        mark = response.get("correct") if response.get("score") is None else response.get("score")
+        if question in found and (rows := free.get((keys.get(student), found[question].number, int(at), mark))):
+            adopted.append(rows.pop(0)._replace(response_id=response.get("response_id"), import_id=None))
+    responses.put_marked(connection, course.id, adopted)
+    return [row.stamp for row in adopted]
 
 
 def correct_response(database: Database, course_name: str, number: int, mark: MarkIn | None) -> StoredResponse:

@@ -153,8 +153,8 @@ def describe_questions(connection: Connection, course: CourseRow, rows: Sequence
     ]
 
 
-def list_skills(database: Database, course_name: str, cursor: int, limit: int) -> SkillPage:
+def list_skills(database: Database, course_name: str, cursor: int, limit: int, search: str = "") -> SkillPage:
     with database.read() as connection:
-        rows = catalogue.page_of_skills(connection, courses.get(connection, course_name).id, cursor, limit + 1)
+        rows = catalogue.page_of_skills(connection, courses.get(connection, course_name).id, cursor, limit + 1, search)
     skills = [Skill(skill_id=row.name, title=row.title, questions=row.questions) for row in rows[:limit]]
     return SkillPage(skills=skills, next=rows[limit].number if len(rows) > limit else None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from knowtrace.batching import Batcher
 from knowtrace.errors import ConflictError
-from knowtrace.ingest.corrections import recount, void
+from knowtrace.ingest.corrections import adopt, recount, void
 from knowtrace.ingest.ledger import Ledger, Post
 from knowtrace.ingest.questions import note_questions
 from knowtrace.inputs import MOST_PER_REQUEST
@@ -39,15 +39,15 @@ def commit(database: Database, posts: Sequence[Post]) -> list[Receipt | Conflict
 def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> dict[int, Receipt | ConflictError]:
     course, created = courses.lock_or_create(connection, course_name)
     given = [response for post in posts.values() for response in post.responses]
-    stored = responses.named(
-        connection, course.id, "response_id", [name for r in given if (name := r.get("response_id"))]
-    )
-    ledger = Ledger(
-        course.stamp,
-        stored,
-        aliases.resolve(connection, course, "student", (response["student_id"] for response in given)),
-        aliases.resolve(connection, course, "question", (response["question_id"] for response in given)),
-    )
+    people = aliases.resolve(connection, course, "student", (response["student_id"] for response in given))
+    questions = aliases.resolve(connection, course, "question", (response["question_id"] for response in given))
+    by_id = {name: response for response in given if (name := response.get("response_id"))}
+    stored = responses.named(connection, course.id, "response_id", by_id)
+    if course.imported_until >= 0:
+        known = {row.response_id for row in stored}
+        unknown = [response for name, response in by_id.items() if name not in known]
+        stored += responses.named(connection, course.id, "stamp", adopt(connection, course, unknown, people, questions))
+    ledger = Ledger(course.stamp, stored, people, questions)
     results: dict[int, Receipt | ConflictError] = {}
     voids: list[str] = []
     statements: Counter[str] = Counter()

@@ -1,11 +1,11 @@
 """Students' groups."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from knowtrace.errors import NotFoundError, shown
 from knowtrace.inputs import StudentIn
-from knowtrace.replies import CatalogueReceipt, Student
+from knowtrace.replies import CatalogueReceipt, Group, GroupPage, Student
 from knowtrace.store import Connection, Database, aliases, courses, students
 from knowtrace.store.courses import CourseRow
 
@@ -50,3 +50,27 @@ def get_student(database: Database, course_name: str, student_id: str) -> Studen
             groups=sorted(students.group_names(connection, course.id, groups).values()),
             aliases=aliases.leading_to(connection, course, "student", [name]).get(name, []),
         )
+
+
+def list_groups(
+    database: Database, course_name: str, allowed: Collection[str] | None, cursor: str, limit: int, search: str = ""
+) -> GroupPage:
+    with database.read() as connection:
+        rows = students.page_of_groups(
+            connection, courses.get(connection, course_name).id, allowed, cursor, limit + 1, search
+        )
+    groups = [Group(group=name, students=count) for name, count in rows[:limit]]
+    return GroupPage(groups=groups, next=rows[limit][0] if len(rows) > limit else None)
+
+
+def find_students(
+    database: Database, course_name: str, allowed: Collection[str] | None, cursor: str, limit: int, search: str
+) -> tuple[dict[str, list[str]], str | None]:
+    """Those in the `allowed` groups whose ids hold `search`, each with their groups; and the next page's cursor."""
+    with database.read() as connection:
+        course = courses.get(connection, course_name)
+        groups = None if allowed is None else students.find_groups(connection, course.id, allowed)
+        rows = students.page(connection, course.id, cursor, limit + 1, groups=groups, search=search)
+        names = students.group_names(connection, course.id, {group for row in rows for group in row.groups})
+    found = {row.name: sorted(names[group] for group in row.groups) for row in rows[:limit]}
+    return found, rows[limit].name if len(rows) > limit else None

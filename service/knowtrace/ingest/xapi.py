@@ -85,7 +85,7 @@ class _Score(BaseModel):
 
 class _Result(BaseModel):
     success: bool | None = None
-    score: _Score | None = None
+    score: Annotated[_Score | None, BeforeValidator(lambda score: score or None)] = None  # PHP writes {} as []
     duration: timedelta | None = None
 
 

@@ -5,20 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from knowtrace.errors import UnavailableError
+from knowtrace.errors import NotFoundError, UnavailableError, shown
 from knowtrace.inputs import Mention
 from knowtrace.predict.cache import Cache
 from knowtrace.replies import ModelName
 from knowtrace.store import Connection, aliases, catalogue, courses, histories, students, versions
+from knowtrace.store.catalogue import SkillRow
 from knowtrace.store.courses import CourseRow
 from knowtrace_models import Catalogue, ModelError, TrainedModel
-from knowtrace_models.arrays import Floats, Ints
+from knowtrace_models.arrays import Floats, Ints, Mask
 from knowtrace_models.catalogue import Tags
-from knowtrace_models.log import UNKNOWN
+from knowtrace_models.insight.gauge import Gauge, Scale
+from knowtrace_models.log import UNKNOWN, Log, places_in_time
 
 _QUICK_ROWS = 2000
-_BYTES_PER_QUESTION = 350
+_BYTES_PER_QUESTION = 400
+_RETIRED, _OFFERED = 1, 2
 
 
 class NotQuickError(Exception):
@@ -30,7 +34,10 @@ class _Questions:
     stamp: int
     numbers: dict[str, int]
     """Shared with later snapshots, which only add to it."""
+    names: dict[int, str]
+    """Likewise."""
     catalogue: Catalogue
+    status: NDArray[np.int8]
     size: int
     counts: dict[int, dict[int, tuple[int, int]]] = field(default_factory=dict)
     """Under the one stamp of the course for which they hold."""
@@ -44,6 +51,9 @@ class Context:
     model: TrainedModel | None
     catalogue: Catalogue
     numbers: dict[str, int]
+    names: dict[int, str]
+    status: NDArray[np.int8]
+    """By question number: 0 if it has been removed, and else _RETIRED or _OFFERED."""
     counts: dict[int, tuple[int, int]]
     """Those that have been read since the course's last write."""
     quick: bool
@@ -53,6 +63,37 @@ class Context:
         return (
             ModelName(version=self.version, name=self.model.recipe.kind.name) if self.model and self.version else None
         )
+
+    @property
+    def known(self) -> Mask:
+        return self.status > 0
+
+    @property
+    def offered(self) -> Mask:
+        return self.status > _RETIRED
+
+    def gauge(self) -> Gauge:
+        if self.model and self.model.survey:
+            return self.model.survey.gauge
+        right, total = self.question_counts(np.arange(max(len(self.status), 1))).T
+        return Gauge.from_counts(right, total, self.catalogue)
+
+    def scale(self, gauge: Gauge) -> Scale:
+        return gauge.scale(np.flatnonzero(self.offered), self.catalogue)
+
+    def skills(self, names: Sequence[str]) -> list[SkillRow]:
+        found = catalogue.find_skills(self.connection, self.course.id, names) if names else {}
+        if unknown := [name for name in names if name not in found]:
+            course = self.course.name
+            raise NotFoundError(
+                f"{course!r} has no skill {shown(unknown[0])}. GET /v1/courses/{course}/skills lists them."
+            )
+        return list(found.values())
+
+    def history(self, student_id: str, at: float | None) -> Log:
+        """A student's responses up to a time, or all of them."""
+        log = self.histories({self.main_ids([student_id])[0]: 0}).log
+        return log if at is None else log[: places_in_time(log).searchsorted(at, "right")]
 
     def question_numbers(self, question_ids: Sequence[str]) -> list[int]:
         number = self.numbers.get
@@ -130,7 +171,18 @@ class Contexts:
         if (counts := questions.counts.get(course.stamp)) is None:
             questions.counts.clear()
             counts = questions.counts[course.stamp] = {UNKNOWN: (0, 0)}
-        return Context(connection, course, version, model, questions.catalogue, questions.numbers, counts, quick)
+        return Context(
+            connection,
+            course,
+            version,
+            model,
+            questions.catalogue,
+            questions.numbers,
+            questions.names,
+            questions.status,
+            counts,
+            quick,
+        )
 
     def _load(self, connection: Connection, course: CourseRow, version: int) -> TrainedModel:
         if model := self._models.get((course.id, version)):
@@ -146,7 +198,7 @@ class Contexts:
     def _current_questions(self, connection: Connection, course: CourseRow, limit: int | None) -> _Questions:
         known = self._questions.get(course.id)
         if not known or known.stamp < course.catalogue_reset:
-            known = _Questions(0, {}, Catalogue(), 0)
+            known = _Questions(0, {}, {}, Catalogue(), np.zeros(0, np.int8), 0)
         if known.stamp >= course.catalogue_stamp:
             return known
         rows = catalogue.changed_questions(connection, course.id, known.stamp, limit)
@@ -161,6 +213,10 @@ class Contexts:
         elif course.aliases:
             others = aliases.leading_to(connection, course, "question", (row.name for row in rows))
             known.numbers.update({alias: known.numbers[main] for main in others for alias in others[main]})
-        current = _Questions(course.catalogue_stamp, known.numbers, catalogue.applied(rows, known.catalogue), size)
+        known.names.update((row.number, row.name) for row in rows)
+        tags = catalogue.applied(rows, known.catalogue)
+        status = np.pad(known.status, (0, len(tags.skills.count) - len(known.status)))
+        status[[row.number for row in rows]] = [_RETIRED if row.retired else _OFFERED for row in rows]
+        current = _Questions(course.catalogue_stamp, known.numbers, known.names, tags, status, size)
         self._questions.put(course.id, current, size)
         return current

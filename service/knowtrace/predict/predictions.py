@@ -8,8 +8,9 @@ pool of other threads, where it holds up nobody.
 import asyncio
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -68,18 +69,22 @@ class Predictions:
             for (course, version), places in groups.items():
                 try:
                     context = self._contexts.open(connection, course, version, quick=True)
-                    answers.update(zip(places, self._answer(context, [requests[p] for p in places]), strict=True))
+                    answers.update(zip(places, self.answer(context, [requests[p] for p in places]), strict=True))
                 except (NotQuickError, NotFoundError) as error:
                     answers.update(dict.fromkeys(places, error))
         return [answers[place] for place in range(len(requests))]
 
     def answer_slowly(self, request: Request, questions: Mapping[str, Mention] | None = None) -> replies.Predictions:
         """On the caller's thread. `questions` places those that the course does not know."""
-        with self._database.read() as connection:
-            context = self._contexts.open(connection, request.course, request.version, quick=False)
-            return self._answer(context.with_questions(questions) if questions else context, [request])[0]
+        with self.context(request.course, request.version) as context:
+            return self.answer(context.with_questions(questions) if questions else context, [request])[0]
 
-    def _answer(self, context: Context, requests: list[Request]) -> list[replies.Predictions]:
+    @contextmanager
+    def context(self, course: str, version: int | None = None) -> Iterator[Context]:
+        with self._database.read() as connection:
+            yield self._contexts.open(connection, course, version, quick=False)
+
+    def answer(self, context: Context, requests: list[Request]) -> list[replies.Predictions]:
         pairs = [pair for request in requests for pair in request.pairs]
         times = [request.at if (at := pair.get("at")) is None else at for request in requests for pair in request.pairs]
         student_ids, question_ids = [pair["student_id"] for pair in pairs], [pair["question_id"] for pair in pairs]

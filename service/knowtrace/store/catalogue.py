@@ -77,10 +77,16 @@ def created_by(connection: sa.Connection, course: int, import_id: int, first: in
     return [QuestionRow(*row) for row in connection.execute(query, {"course": course})]
 
 
-def page_of_skills(connection: sa.Connection, course: int, first: int, limit: int | None) -> list[SkillRow]:
+def page_of_skills(
+    connection: sa.Connection, course: int, first: int, limit: int | None, search: str = ""
+) -> list[SkillRow]:
     """Those that a question has, or that have a title."""
     query = sa.select(*skills.c[SkillRow._fields]).where(skills.c.course_id == course, skills.c.number >= first)
     query = query.where(sa.or_(skills.c.questions > 0, skills.c.title.is_not(None))).order_by(skills.c.number)
+    if search:
+        query = query.where(
+            sa.or_(*(column.icontains(search, autoescape=True) for column in skills.c["name", "title"]))
+        )
     return [SkillRow(*row) for row in connection.execute(query.limit(limit))]
 
 
@@ -88,6 +94,12 @@ def find_skills(connection: sa.Connection, course: int, names: Iterable[str]) ->
     return {
         row[1]: SkillRow(*row) for row in numbering.found(connection, skills, course, "name", names, SkillRow._fields)
     }
+
+
+def skills_by_number(connection: sa.Connection, course: int, numbers: Iterable[int]) -> list[SkillRow]:
+    return sorted(
+        SkillRow(*row) for row in numbering.found(connection, skills, course, "number", numbers, SkillRow._fields)
+    )
 
 
 def set_titles(connection: sa.Connection, course: int, titles: Mapping[str, str | None]) -> None:

@@ -24,12 +24,14 @@ class CourseRow(NamedTuple):
     questions: int
     next_question: int
     aliases: int
+    imported_until: float
     trained_stamp: int
     active_version: int | None
     last_version: int
     pass_score: float
     keep_versions: int
     auto_train: bool
+    scored_stamp: int
 
     def counts_as_correct(self, verdict: bool | None, score: float | None) -> bool:
         return (score or 0) >= self.pass_score if verdict is None else verdict

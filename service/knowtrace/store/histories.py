@@ -11,7 +11,7 @@ from knowtrace.store.bulk import COURSE, WANTED, wanted
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.responses import HAS_OUTCOME
 from knowtrace.store.schema import responses, students
-from knowtrace.store.students import WANTED_STUDENTS, in_order_of_id
+from knowtrace.store.students import WANTED_STUDENTS, page
 from knowtrace_models.catalogue import Catalogue, Tags
 from knowtrace_models.log import RESPONSE, Log, in_order
 
@@ -78,7 +78,7 @@ def of_course(connection: sa.Connection, course: CourseRow, progress: Callable[[
         parts.append(np.array(list(map(tuple, connection.execute(_OF_COURSE, arguments).all())), RESPONSE))
     log = np.concatenate(parts)
     del parts
-    enrolled = in_order_of_id(connection, course.id)
+    enrolled = page(connection, course.id)
     keys = np.array([student.key for student in enrolled], np.int64)
     if not (known := np.isin(log["student"], keys)).all():  # some have been merged or removed meanwhile
         log = log[known]

@@ -11,7 +11,7 @@ from knowtrace.store.bulk import Now
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import courses, jobs, versions
 
-UNFINISHED = ("queued", "running")
+UNFINISHED: tuple[JobState, ...] = ("queued", "running")
 TRANSFERS: tuple[JobKind, ...] = ("import", "undo")
 _KEPT = 1000
 

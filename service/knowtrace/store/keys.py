@@ -17,6 +17,7 @@ class KeyRow(NamedTuple):
     name: str
     scopes: list[Scope]
     courses: list[str] | None
+    groups: list[str] | None
     created_at: float
     revoked_at: float | None
 
@@ -25,12 +26,8 @@ _COLUMNS = tuple(keys.c[KeyRow._fields])
 _VALID = sa.select(*_COLUMNS).where(keys.c.hash.in_(sa.bindparam("hashes")), keys.c.revoked_at.is_(None))
 
 
-def add(
-    connection: sa.Connection, hashed: str, prefix: str, name: str, scopes: list[Scope], courses: list[str] | None
-) -> KeyRow:
-    insert = keys.insert().values(
-        hash=hashed, prefix=prefix, name=name, scopes=scopes, courses=courses, created_at=Now()
-    )
+def add(connection: sa.Connection, hashed: str, prefix: str, **columns: object) -> KeyRow:
+    insert = keys.insert().values(hash=hashed, prefix=prefix, **columns, created_at=Now())
     return KeyRow(*connection.execute(insert.returning(*_COLUMNS)).one())
 
 

@@ -40,11 +40,13 @@ courses = sa.Table(
     sa.Column("questions", sa.Integer, nullable=False, default=0),
     sa.Column("next_question", sa.Integer, nullable=False, default=0),
     sa.Column("aliases", sa.Integer, nullable=False, default=0),
+    sa.Column("imported_until", sa.Double, nullable=False, default=-1),  # the latest time of an imported response
     sa.Column("active_version", sa.Integer),
     sa.Column("last_version", sa.Integer, nullable=False, default=0),
     # Where automatic retraining counts from.
     sa.Column("trained_stamp", sa.BigInteger, nullable=False, default=0),
     sa.Column("trained_at", sa.Double, nullable=False, default=0),
+    sa.Column("scored_stamp", sa.BigInteger, nullable=False, default=0),  # how far live quality has come
     sa.Column("pass_score", sa.Double, nullable=False, default=1),
     sa.Column("auto_train", sa.Boolean, nullable=False, default=True),
     sa.Column("retrain_after", sa.Integer, nullable=False, default=500),
@@ -64,6 +66,15 @@ students = sa.Table(
     sa.Column("groups", sa.JSON, nullable=False, server_default="[]"),  # numbers
     sa.UniqueConstraint("course_id", "name"),
     sqlite_autoincrement=True,
+)
+
+memberships = sa.Table(  # students.groups, the other way round
+    "memberships",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("student_group", sa.Integer, primary_key=True),
+    sa.Column("student", sa.BigInteger, primary_key=True, index=True),
+    sqlite_with_rowid=False,
 )
 
 
@@ -161,6 +172,26 @@ versions = sa.Table(
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("activated_at", sa.Double),
     sa.Column("pinned_at", sa.Double),
+    sa.Column("watch", sa.JSON(none_as_null=True)),  # the running sums of the test for a drop in live quality
+)
+
+activations = sa.Table(
+    "activations",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("stamp", sa.BigInteger, primary_key=True),  # the version served the responses after it
+    sa.Column("version", sa.Integer, nullable=False),
+)
+
+quality = sa.Table(  # it outlives the versions
+    "quality",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("student_group", sa.Integer, primary_key=True),
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("served", sa.Boolean, primary_key=True),  # or was a pinned challenger
+    sa.Column("tally", sa.LargeBinary, nullable=False),
 )
 
 version_arrays = sa.Table(
@@ -262,7 +293,16 @@ keys = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("scopes", sa.JSON, nullable=False),
     sa.Column("courses", sa.JSON(none_as_null=True)),
+    sa.Column("groups", sa.JSON(none_as_null=True)),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("revoked_at", sa.Double),
     sqlite_autoincrement=True,
+)
+
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("key_hash", sa.Text, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
 )

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from knowtrace.store import numbering
 from knowtrace.store.bulk import COURSE, WANTED, as_json, delete_rows, put_rows, wanted
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.schema import student_groups, students
+from knowtrace.store.schema import memberships, student_groups, students
 
 
 class StudentRow(NamedTuple):
@@ -51,8 +51,9 @@ def rename(connection: sa.Connection, course: CourseRow, names: Mapping[int, str
     put_rows(connection, students, ("id", "course_id", "name", "rewritten"), rows, replace=("name", "rewritten"))
 
 
-def delete(connection: sa.Connection, keys: Iterable[int]) -> None:
-    delete_rows(connection, students.c.id, keys)
+def delete(connection: sa.Connection, keys: Collection[int]) -> None:
+    for column in (students.c.id, memberships.c.student):
+        delete_rows(connection, column, keys)
 
 
 def with_keys(connection: sa.Connection, keys: Collection[int]) -> list[StudentRow]:
@@ -71,6 +72,25 @@ def set_groups(
 ) -> None:
     rows = [(keys[name], course, name, 0, as_json(numbers)) for name, numbers in groups.items()]
     put_rows(connection, students, ("id", "course_id", "name", "rewritten", "groups"), rows, replace=("groups",))
+    delete_rows(connection, memberships.c.student, (keys[name] for name in groups))
+    members = [(course, number, keys[name]) for name, numbers in groups.items() for number in numbers]
+    put_rows(connection, memberships, ("course_id", "student_group", "student"), members)
+
+
+def find_groups(connection: sa.Connection, course: int, names: Collection[str]) -> list[int]:
+    return list(numbering.number(connection, student_groups, course, names, create=False).values())
+
+
+def page_of_groups(
+    connection: sa.Connection, course: int, names: Collection[str] | None, first: str, limit: int, search: str
+) -> list[tuple[str, int]]:
+    """Those that have students, with how many."""
+    own = (memberships.c.course_id == course, memberships.c.student_group == student_groups.c.number)
+    query = sa.select(student_groups.c.name, sa.select(sa.func.count()).where(*own).scalar_subquery())
+    query = query.where(student_groups.c.course_id == course, student_groups.c.name >= first, sa.exists().where(*own))
+    query = query if names is None else query.where(student_groups.c.name.in_(names))
+    query = query.where(student_groups.c.name.icontains(search, autoescape=True)) if search else query
+    return [(row[0], row[1]) for row in connection.execute(query.order_by(student_groups.c.name).limit(limit))]
 
 
 def number_groups(connection: sa.Connection, course: int, names: Collection[str]) -> dict[str, int]:
@@ -81,10 +101,23 @@ def group_names(connection: sa.Connection, course: int, numbers: Iterable[int]) 
     return numbering.names(connection, student_groups, course, numbers)
 
 
-def in_order_of_id(
-    connection: sa.Connection, course: int, first: str = "", limit: int | None = None
+def page(
+    connection: sa.Connection,
+    course: int,
+    first: str = "",
+    limit: int | None = None,
+    *,
+    groups: Collection[int] | None = None,
+    search: str = "",
 ) -> list[StudentRow]:
-    query = sa.select(*students.c["id", "name", "groups"]).where(
-        students.c.course_id == course, students.c.name >= first
-    )
+    """In the order of their ids."""
+    query = sa.select(*students.c["id", "name", "groups"]).where(students.c.name >= first)
+    if groups is None:
+        query = query.where(students.c.course_id == course)
+    else:
+        members = sa.select(memberships.c.student).where(
+            memberships.c.course_id == course, memberships.c.student_group.in_(groups)
+        )
+        query = query.where(students.c.id.in_(members))
+    query = query.where(students.c.name.icontains(search, autoescape=True)) if search else query
     return [StudentRow(*row) for row in connection.execute(query.order_by(students.c.name).limit(limit)).all()]

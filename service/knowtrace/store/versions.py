@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from knowtrace.errors import NotFoundError
 from knowtrace.store import courses
-from knowtrace.store.bulk import Now
+from knowtrace.store.bulk import Now, put_rows
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.schema import version_arrays, versions
+from knowtrace.store.schema import activations, version_arrays, versions
 
 
 class VersionRow(NamedTuple):
@@ -20,6 +20,7 @@ class VersionRow(NamedTuple):
     created_at: float
     activated_at: float | None
     pinned_at: float | None
+    watch: list[float] | None
 
 
 def _is(table: sa.Table, course: CourseRow, version: int | None) -> sa.ColumnElement[bool]:
@@ -71,7 +72,23 @@ def activate(connection: sa.Connection, course: CourseRow, version: int) -> None
     if course.active_version:
         set_pinned(connection, course, course.active_version, pinned=False)
     connection.execute(versions.update().where(_is(versions, course, version)).values(activated_at=Now()))
-    courses.update(connection, course, active_version=version)
+    put_rows(
+        connection,
+        activations,
+        ("course_id", "stamp", "version"),
+        [(course.id, course.stamp, version)],
+        replace=("version",),
+    )
+    courses.update(
+        connection,
+        course,
+        active_version=version,
+        scored_stamp=course.scored_stamp if course.active_version else course.stamp,
+    )
+
+
+def set_watch(connection: sa.Connection, course: CourseRow, version: int, watch: list[float]) -> None:
+    connection.execute(versions.update().where(_is(versions, course, version)).values(watch=watch))
 
 
 def set_pinned(connection: sa.Connection, course: CourseRow, version: int, *, pinned: bool) -> None:

@@ -73,6 +73,15 @@ def retrain_without(connection: Connection, course: CourseRow, since: float) -> 
         _retrain(connection, course, "always")
 
 
+def retrain_after_drop(connection: Connection, course: CourseRow) -> None:
+    """At once, whatever the course's threshold and interval, unless an admin has pinned the version or a job is under
+    way."""
+    pinned = versions.get(connection, course, course.active_version or 0).pinned_at
+    busy = any(jobs.newest_first(connection, course, 1, state) for state in jobs.UNFINISHED)
+    if course.auto_train and not pinned and not busy:
+        _retrain(connection, course, "if_better")
+
+
 def _retrain(connection: Connection, course: CourseRow, activate: Activation) -> None:
     """It repeats the active version's recipe."""
     request: dict[str, Any] = recipe().as_json() | {"seed": 0}

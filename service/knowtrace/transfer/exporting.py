@@ -96,7 +96,7 @@ def _students(database: Database, course: CourseRow) -> Iterator[pl.DataFrame]:
     schema, first = dict(zip(layouts.EXPORTED_STUDENTS, (pl.String, _TEXTS, _TEXTS), strict=True)), ""
     while True:
         with database.read() as connection:
-            rows = students.in_order_of_id(connection, course.id, first, _ROWS_AT_ONCE + 1)
+            rows = students.page(connection, course.id, first, _ROWS_AT_ONCE + 1)
             names = students.group_names(connection, course.id, {group for row in rows for group in row.groups})
             others = aliases.leading_to(connection, course, "student", (row.name for row in rows))
         listed = [

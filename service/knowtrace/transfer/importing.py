@@ -1,6 +1,5 @@
 """The job of an import. It reads and checks the whole file first, so a file that is refused leaves nothing."""
 
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -24,7 +23,6 @@ from knowtrace.transfer.storing import store_window
 from knowtrace_models.progress import Progress, part_of
 
 _PREVIEW_ROWS = 10
-_NUMBERED = re.compile(r"(?i)([a-z]{0,2}|question|item|task|problem|frage|aufgabe)[\W_]*\d+[a-z]?")
 _REJECTIONS = {
     Fate.CONFLICT: "this response is stored with another mark; the option on_conflict=replace takes the file's",
     Fate.CLASH: "another response has this response_id",
@@ -82,16 +80,14 @@ class _Import:
                 "The file has neither response ids nor times, and some of its students have responses already. "
                 "Set the option order to before or after, to say where its rows belong. All will be new attempts."
             )
-        numbered = [name for name in file.questions if _NUMBERED.fullmatch(name)] if self._contents.reading.wide else []
-        doubtful = numbered and not (options.question_prefix or options.same_questions or self._seen)
+        headers = file.questions if self._contents.reading.wide else []
+        doubtful = headers and not (options.question_prefix or options.same_questions or self._seen)
         if not (doubtful or options.dry_run or options.strict):
             return tally
         with self._steps.database.read() as connection:
             course = courses.get(connection, self._steps.course_name)
             numbers = question_numbers(connection, course, file.questions)
-            counts = catalogue.counts(
-                connection, course.id, question_numbers(connection, course, numbered).drop_nulls()
-            )
+            counts = catalogue.counts(connection, course.id, question_numbers(connection, course, headers).drop_nulls())
             for rows in self._windows(file, progress):
                 rows = self._matcher(file, numbers).match(connection, course, rows)
                 self._count(rows, tally, note=options.dry_run or options.strict)
@@ -100,8 +96,9 @@ class _Import:
         stored, matched = sum(total for _, total in counts.values()), file.rows - tally["accepted"]
         if doubtful and 2 * matched < min(stored, file.rows):
             raise InvalidError(
-                f"The course has questions named like {shown(numbered[0])} already. If this is another quiz, set the "
-                "option question_prefix to keep them apart. If it is the same quiz, set the option same_questions."
+                f"The course has a question {shown(headers[numbers.is_not_null().arg_max() or 0])} already. If this is "
+                "another quiz, set the option question_prefix to keep them apart. If it is the same quiz, set the "
+                "option same_questions."
             )
         return tally
 

@@ -71,7 +71,10 @@ def _add(step: Step, record: ImportRow, rows: pl.DataFrame, *, before: bool) -> 
         import_id=pl.lit(record.id),
     )
     responses.append(step.connection, stored)
-    step.course = course._replace(stamp=course.stamp + len(rows), students=course.students + newcomers)
+    latest = float(rows["answered_at"].fill_null(-1).to_numpy().max(initial=course.imported_until))
+    step.course = course._replace(
+        stamp=course.stamp + len(rows), students=course.students + newcomers, imported_until=latest
+    )
     students.mark_rewritten(step.connection, step.course, keys.values() if before else ())
     step.count_later(rows["number"], rows.select(pl.coalesce("verdict", passed)).to_series(), +1)
     return 0 if before else step.course.stamp

@@ -80,7 +80,17 @@ def _marks(step: Step, entries: list[Any]) -> int:
 def _questions(step: Step, entries: list[Any]) -> int:
     changes = [(QuestionRow(*then), QuestionRow(*was)) for was, then in entries]
     now = catalogue.find_questions(step.connection, step.course.id, (then.name for then, _ in changes))
-    edits = [(then, was) for then, was in changes if now.get(then.name) == then]
+    edits = []
+    for then, was in changes:
+        if (row := now.get(then.name)) and row.number == then.number:
+            fields = {
+                name: getattr(was, name) for name in ("path", "retired") if getattr(row, name) == getattr(then, name)
+            }
+            if (row.skills, row.skills_stated) == (then.skills, then.skills_stated):
+                fields |= {"skills": was.skills, "skills_stated": was.skills_stated}
+            elif not row.skills_stated:  # responses have added others since
+                fields["skills"] = sorted({*row.skills} - ({*then.skills} - {*was.skills}))
+            edits += [(row, row._replace(**fields))] * (row._replace(**fields) != row)
     step.course = save_questions(step.connection, step.course, edits)
     return len(edits)
 

@@ -9,16 +9,19 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from knowtrace.access import Keys
-from knowtrace.api import admin, files, records, training, tutoring, xapi
+from knowtrace.api import admin, files, insight, records, training, tutoring, xapi
 from knowtrace.api.description import describe
 from knowtrace.api.problems import answer_with_problems
 from knowtrace.api.request_log import RequestLog
 from knowtrace.api.routing import Services
+from knowtrace.console import site
 from knowtrace.ingest.responses import Ingest
 from knowtrace.predict.predictions import Predictions
 from knowtrace.settings import Settings
 from knowtrace.store import Database
 from knowtrace_models.registry import warm_kernels
+
+_PARTS = (tutoring, insight, xapi, records, files, training, admin)
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -43,7 +46,7 @@ def create_app(settings: Settings) -> FastAPI:
         version=version("knowtrace"),
         description="How likely is a student to answer a question correctly? Press Authorize and paste a key.",
         # Routes are matched in this order, so the busiest come first.
-        routes=[route for part in (tutoring, xapi, records, files, training, admin) for route in part.router.routes],
+        routes=[*(route for part in _PARTS for route in part.router.routes), *site.routes()],
         lifespan=lifespan,
         redirect_slashes=False,  # most clients drop the body, or the whole request, at a redirect
         docs_url=None,

@@ -1,0 +1,64 @@
+"""Predictions with their reasons, in words."""
+
+import time
+
+import numpy as np
+
+from knowtrace import replies
+from knowtrace.errors import InvalidError
+from knowtrace.predict.predictions import Predictions, Request
+from knowtrace_models.forecast import Counts
+from knowtrace_models.insight.reasons import FACTORS, reasons_for
+from knowtrace_models.log import make_asks
+
+_MOST_PAIRS = 100
+_NOTICEABLE = 0.005
+
+
+def explained(predictions: Predictions, request: Request) -> replies.Predictions:
+    if len(request.pairs) > _MOST_PAIRS:
+        raise InvalidError(
+            f"With explain, a request can hold {_MOST_PAIRS} pairs, and this has {len(request.pairs):,}."
+        )
+    with predictions.context(request.course, request.version) as context:
+        (answer,), course = predictions.answer(context, [request]), context.course
+        if not request.pairs:
+            return answer
+        times = [request.at if (at := pair.get("at")) is None else at for pair in request.pairs]
+        whose = [(pair["student_id"], at) for pair, at in zip(request.pairs, times, strict=True)]
+        histories = {each: context.history(*each) for each in set(whose)}
+        numbers = context.question_numbers([pair["question_id"] for pair in request.pairs])
+        asks = make_asks(0, numbers, [time.time() if at is None else at for at in times])
+        question = Counts(*context.question_counts(asks["question"]).T)
+        overall = Counts(*(np.full(len(asks), float(count)) for count in (course.correct_responses, course.responses)))
+        served = np.array([each["probability"] for each in answer["predictions"]])
+        found = reasons_for(
+            context.model, context.catalogue, asks, [histories[each] for each in whose], question, overall, served
+        )
+    for prediction, effects, evidence in zip(
+        answer["predictions"], found.effects.tolist(), found.evidence.astype(int).tolist(), strict=True
+    ):
+        reasons = [
+            replies.Reason(factor=factor, effect=effect, text=_sentence(place, effect, evidence))
+            for place, (factor, effect) in enumerate(zip(FACTORS, effects, strict=True))
+            if abs(effect) > 1e-6
+        ]
+        prediction["why"] = replies.Why(
+            start=found.start, reasons=sorted(reasons, key=lambda each: -abs(each["effect"]))
+        )
+    return answer
+
+
+def _sentence(place: int, effect: float, evidence: list[list[int]]) -> str:
+    points = round(100 * abs(effect))
+    change = f"{'raises' if effect > 0 else 'lowers'} the chance by {points} point{'s' * (points != 1)}"
+    change = change if abs(effect) >= _NOTICEABLE else "makes little difference"
+    if place == 0:
+        way = "easier" if effect > 0 else "harder"
+        return f"For a new student this question is {way} than the course's usual one, which {change}."
+    if place > len(evidence):
+        return f"How the student's groups have done {change}."
+    subject = ("Their work on other skills", "Their earlier work on this skill", "Their latest work on this skill")[
+        place - 1
+    ]
+    return f"{subject}, {evidence[place - 1][0]:,} right of {evidence[place - 1][1]:,}, {change}."

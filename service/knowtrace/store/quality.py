@@ -1,0 +1,78 @@
+"""The tallies of live predictions, and when each version began to serve."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from knowtrace.store.courses import CourseRow
+from knowtrace.store.jobs import TRANSFERS, UNFINISHED
+from knowtrace.store.responses import HAS_OUTCOME
+from knowtrace.store.schema import activations, courses, jobs, quality, responses
+
+EVERYONE = -1
+"""In place of a group."""
+
+
+class Cell(NamedTuple):
+    version: int
+    served: bool
+    day: int
+    student_group: int
+
+
+_CELLS = sa.select(*quality.c[Cell._fields], quality.c.tally)
+
+
+def courses_behind(connection: sa.Connection) -> list[str]:
+    """Not while an import runs, since the counts per question lag behind it."""
+    busy = sa.exists().where(jobs.c.course_id == courses.c.id, jobs.c.state.in_(UNFINISHED), jobs.c.kind.in_(TRANSFERS))
+    behind = (courses.c.active_version.is_not(None), courses.c.stamp > courses.c.scored_stamp, ~busy)
+    return list(connection.scalars(sa.select(courses.c.name).where(*behind)))
+
+
+def serving_after(connection: sa.Connection, course: CourseRow) -> tuple[int, int]:
+    """The version that served the first response which is not scored yet, and the stamp up to which it did."""
+    query = sa.select(activations.c.stamp, activations.c.version).where(activations.c.course_id == course.id)
+    last = query.where(activations.c.stamp <= course.scored_stamp).order_by(activations.c.stamp.desc()).limit(1)
+    following = query.where(activations.c.stamp > course.scored_stamp).order_by(activations.c.stamp).limit(1)
+    return connection.execute(last).one()[1], min(connection.scalar(following) or course.stamp, course.stamp)
+
+
+def arrivals(connection: sa.Connection, course: CourseRow, up_to: int, trained_at: float) -> list[tuple[int, int]]:
+    """The stamps and the students of the responses to score. An imported one counts if it was given since the
+    training."""
+    new = (responses.c.course_id == course.id, responses.c.stamp > course.scored_stamp, responses.c.stamp <= up_to)
+    live = sa.or_(responses.c.import_id.is_(None), responses.c.answered_at >= trained_at)
+    query = sa.select(responses.c.stamp, responses.c.student).where(*new, live, HAS_OUTCOME)
+    return [(row[0], row[1]) for row in connection.execute(query).all()]
+
+
+def cells(
+    connection: sa.Connection,
+    course: int,
+    days: range | Collection[int],
+    version: int | None,
+    groups: Collection[int] | None,
+) -> dict[Cell, bytes]:
+    """Without `groups`, those of every real group."""
+    query = _CELLS.where(quality.c.course_id == course, quality.c.day.between(min(days), max(days)))
+    query = query.where(quality.c.student_group != EVERYONE if groups is None else quality.c.student_group.in_(groups))
+    query = query.where(quality.c.version == version) if version else query
+    return {Cell(*row[:4]): row[4] for row in connection.execute(query)}
+
+
+def last_day(connection: sa.Connection, course: int) -> int:
+    mine = (quality.c.course_id == course, quality.c.student_group == EVERYONE)
+    return connection.scalar(sa.select(sa.func.max(quality.c.day)).where(*mine)) or 0
+
+
+def put(connection: sa.Connection, course: int, tallies: Mapping[Cell, bytes]) -> None:
+    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(quality)
+    upsert = insert.on_conflict_do_update(
+        index_elements=quality.primary_key.columns, set_={"tally": insert.excluded.tally}
+    )
+    connection.execute(
+        upsert, [{"course_id": course, **cell._asdict(), "tally": tally} for cell, tally in tallies.items()]
+    )

@@ -1,0 +1,22 @@
+"""Sign-ins to the console. Only the hashes of a session's token and of its key are stored."""
+
+import sqlalchemy as sa
+
+from knowtrace.store.bulk import Now
+from knowtrace.store.schema import sessions
+
+
+def add(connection: sa.Connection, hashed: str, key_hash: str, seconds: float) -> None:
+    connection.execute(sessions.delete().where(sessions.c.expires_at < Now()))
+    connection.execute(sessions.insert().values(hash=hashed, key_hash=key_hash, expires_at=Now() + seconds))
+
+
+def key_hash_of(connection: sa.Connection, hashed: str) -> str | None:
+    found: str | None = connection.scalar(
+        sa.select(sessions.c.key_hash).where(sessions.c.hash == hashed, sessions.c.expires_at > Now())
+    )
+    return found
+
+
+def delete(connection: sa.Connection, hashed: str) -> None:
+    connection.execute(sessions.delete().where(sessions.c.hash == hashed))
