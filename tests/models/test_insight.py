@@ -127,7 +127,6 @@ def test_an_assessment_needs_at_most_three_fifths_of_the_questions_of_a_random_o
     chosen, drawn = (
         np.array([assess(student, adaptive) for student in range(1800, 1900)]) for adaptive in (True, False)
     )
-    print(chosen[:, 0].mean(), drawn[:, 0].mean(), chosen[:, 1].std(), drawn[:, 1].std())
     assert chosen[:, 0].mean() <= 0.6 * drawn[:, 0].mean()
     assert chosen[:, 1].std() < 1.2 * wanted
 
@@ -156,7 +155,6 @@ def test_practice_succeeds_as_often_as_was_asked_and_varies(target):
             questions.append(question)
             outcomes.append(random.random() < chances[-1])
         firsts.add(questions[0])
-    print(np.mean(chances))
     assert np.mean(chances) == pytest.approx(target, abs=0.05)
     assert len(firsts) > 3
 

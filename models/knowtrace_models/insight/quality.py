@@ -39,7 +39,7 @@ def scores_of(tally: Floats) -> LiveScores:
     return LiveScores(
         round(total),
         float(loss.sum() / total),
-        auc and float(auc),
+        None if auc is None else float(auc),
         *(float(each / total) for each in (error, said.sum(), right.sum())),
     )
 

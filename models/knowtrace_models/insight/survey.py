@@ -24,6 +24,7 @@ FLAGS: tuple[Literal["miskeyed", "uninformative"] | None, ...] = (None, "miskeye
 BANDS, OPPORTUNITIES, VIEWS = 5, 20, 10
 _MOST_TO_SURVEY = 3 * MOST_RESPONSES
 _LEAST_TO_FLAG = 20
+_UNUSUAL, _CLEAR = 3.5, 1.5  # standard errors below 1, and below the flag's own limit
 _WEAK = 0.5  # of the usual discrimination
 
 
@@ -36,6 +37,8 @@ class Survey:
     discrimination: Floats
     """Shrunk toward 1, except where the question is flagged. The gauge's own is never negative."""
     discrimination_se: Floats
+    intercept: Floats
+    """The logit at a standing of 0 that goes with that discrimination."""
     flags: NDArray[np.int8]
     """Places in FLAGS."""
     band_standings: Floats
@@ -64,22 +67,23 @@ def survey(fitting: Fitting) -> Survey:
         standing, asked = (beliefs.standing / gauge.discrimination[question])[first], question[first]
         lines = _Lines(asked, standing, beliefs.flattening[first], log["correct"][first], fitted.easiness.value)
         del beliefs
-        _, slope, error = lines.fit(slope_variance=25.0)
+        free_level, slope, error = lines.fit(slope_variance=25.0)
         trust = 1 / (error**2 + 0.1) ** 2
         spread = (trust @ (np.minimum((slope - 1) ** 2, 1 + 4 * error**2) - error**2) + 10) / (trust.sum() + 200)
-        easiness, shrunk, shrunk_error = lines.fit(slope_variance=float(np.clip(spread, 0.01, 0.25)))
+        level, shrunk, shrunk_error = lines.fit(slope_variance=float(np.clip(spread, 0.01, 0.25)))
         enough = sums(asked, None, size) >= _LEAST_TO_FLAG
-        miskeyed = enough & (slope + 1.5 * error < 0) & (slope + 3 * error < 1)
-        flags = np.where(miskeyed, 1, 2 * (enough & (slope + 1.5 * error < _WEAK) & (slope + 3 * error < 1)))
-        shown = np.where(flags > 0, slope, shrunk)
-        easiness = np.where(flags > 0, lines.fit(slope_variance=25.0)[0], easiness)
-        gauge = Gauge(fitted.filter, dataclasses.replace(fitted.easiness, value=easiness), np.clip(shown, 0.05, 3))
+        unusual = enough & (slope + _UNUSUAL * error < 1)
+        flags = np.select([unusual & (slope + _CLEAR * error < 0), unusual & (slope + _CLEAR * error < _WEAK)], [1, 2])
+        shown, level = np.where(flags > 0, slope, shrunk), np.where(flags > 0, free_level, level)
+        used = np.clip(shown, 0.05, 3)
+        gauge = Gauge(fitted.filter, dataclasses.replace(fitted.easiness, value=level - used * lines.usual), used)
 
     band = np.searchsorted(np.quantile(standing, np.arange(1, BANDS) / BANDS), standing)
     return Survey(
         gauge,
         shown,
         np.where(flags > 0, error, shrunk_error),
+        level - shown * lines.usual,
         flags.astype(np.int8),
         sums(band, standing, BANDS) / np.maximum(sums(band, None, BANDS), 1),
         _counts(asked, band, log["correct"][first], size, BANDS),
@@ -94,14 +98,14 @@ class _Lines:
         self, question: Ints, standing: Floats, flattening: Floats, correct: NDArray[Any], easiness: Floats
     ) -> None:
         self._question, self._flattening, self._correct, self._size = question, flattening, correct, len(easiness)
-        self._usual = self._sum(standing) / np.maximum(self._sum(None), 1)
-        self._excess, self._level = standing - self._usual[question], easiness + self._usual
+        self.usual = self._sum(standing) / np.maximum(self._sum(None), 1)
+        self._excess, self._level = standing - self.usual[question], easiness + self.usual
 
     def _sum(self, values: Floats | None) -> Floats:
         return sums(self._question, values, self._size)
 
     def fit(self, slope_variance: float) -> tuple[Floats, Floats, Floats]:
-        """Each question's easiness, its slope, and the slope's standard error."""
+        """Each question's logit at its usual standing, its slope, and the slope's standard error."""
         shift, slope, question = np.zeros(self._size), np.ones(self._size), self._question
         for _ in range(5):
             chance = sigmoid(self._flattening * ((self._level + shift)[question] + slope[question] * self._excess))
@@ -117,7 +121,7 @@ class _Lines:
             )
             shift += np.clip((c * by_shift - b * by_slope) / (a * c - b * b), -1, 1)
             slope += np.clip((a * by_slope - b * by_shift) / (a * c - b * b), -1, 1)
-        return self._level + shift - slope * self._usual, slope, np.sqrt(a / (a * c - b * b))
+        return self._level + shift, slope, np.sqrt(a / (a * c - b * b))
 
 
 def _counts(rows: Ints, columns: NDArray[Any], correct: NDArray[Any], height: int, width: int) -> NDArray[np.int32]:

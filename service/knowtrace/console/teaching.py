@@ -10,9 +10,14 @@ from knowtrace.ingest import questions, students
 from knowtrace.inputs import NextIn
 from knowtrace.insight import analysis, mastery
 from knowtrace.insight.next_questions import next_questions
-from knowtrace.replies import Flag
+from knowtrace.replies import Flag, LearningPoint
 
 _MOST_DAYS = 60
+
+
+def _well_founded(points: list[LearningPoint]) -> list[LearningPoint]:
+    """Without a tail of a few responses, which would look like a collapse."""
+    return [point for point in points if point["responses"] >= min(30, points[0]["responses"] / 2)]
 
 
 def _untrained(call: Call, course: str) -> Page | None:
@@ -55,7 +60,7 @@ def list_skills(
     curves = analysis.learning_curves(call.services.predictions, course, skill_id)
     figures = {
         title: charts.figure(
-            [charts.line("", points, "turn", "correct")],
+            [charts.line("", _well_founded(points), "turn", "correct")],
             axis,
             "Right answers",
             {"dtick": 1 + len(points) // 11},
@@ -123,5 +128,7 @@ def list_groups(call: Call, course: CourseName, search: Text = "", cursor: Text 
 def show_group(call: Call, course: CourseName, group: Id, cursor: Text = "") -> Page:
     call.grant.require_group(group)
     table = mastery.group_mastery(call.services.predictions, course, group, cursor, PAGE_SIZE)
-    table["students"].sort(key=lambda student: (not student["responses"], student["ability"]["value"]))
+    table["students"].sort(
+        key=lambda student: (not student["responses"], sum(cell["value"] for cell in student["skills"]))
+    )
     return Page("group", dict(table))

@@ -73,7 +73,7 @@ def analyse_questions(
             curve=[
                 replies.CurvePoint(ability=x, correct=y)
                 for x, y in np.round(
-                    [_STANDINGS, sigmoid(easiness[number] + survey.discrimination[number] * _STANDINGS)], 4
+                    [_STANDINGS, sigmoid(survey.intercept[number] + survey.discrimination[number] * _STANDINGS)], 4
                 ).T.tolist()
             ],
             observed=[
