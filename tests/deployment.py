@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import uuid
@@ -19,11 +20,11 @@ COMMAND = [sys.executable, "-m", "knowtrace"]
 
 
 class Process:
-    def __init__(self, arguments, environment, log_path):
+    def __init__(self, arguments, environment, log_path, command=COMMAND):
         self.log_path = log_path
         with log_path.open("wb") as log:
             self.popen = subprocess.Popen(
-                [*COMMAND, *arguments], env=environment, stdout=log, stderr=log, start_new_session=True
+                [*command, *arguments], env=environment, stdout=log, stderr=log, start_new_session=True
             )
 
     def events(self, name=None):
@@ -74,19 +75,19 @@ class Deployment:
         self.url = url or f"sqlite:///{self.data_dir}/knowtrace.db"
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("KNOWTRACE_")}
         self.environment |= {"KNOWTRACE_DATA_DIR": str(self.data_dir), "KNOWTRACE_DATABASE_URL": url or ""}
-        self.environment["KNOWTRACE_AUTO_TRAIN"] = "false"
+        self.environment |= {"KNOWTRACE_AUTO_TRAIN": "false", "TMPDIR": str(folder)}
         self.processes = []
 
     def _settings(self, settings):
         return self.environment | {f"KNOWTRACE_{name.upper()}": str(value) for name, value in settings.items()}
 
-    def start(self, *arguments, kind=Process, **settings):
-        process = kind(arguments, self._settings(settings), self.folder / f"{len(self.processes)}.log")
+    def start(self, *arguments, kind=Process, program=COMMAND, **settings):
+        process = kind(arguments, self._settings(settings), self.folder / f"{len(self.processes)}.log", program)
         self.processes.append(process)
         return process
 
-    def serve(self, *options, command="serve", **settings):
-        server = self.start(command, "--port", "0", *options, kind=Server, **settings)
+    def serve(self, *options, command="serve", port=0, **settings):
+        server = self.start(command, "--port", str(port), *options, kind=Server, **settings)
         return server.connect(lambda: settings.get("admin_key") or self.admin_key())
 
     def admin_key(self):
@@ -107,3 +108,8 @@ class Deployment:
 
 def bearer(key):
     return {"Authorization": f"Bearer {key}"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -3,15 +3,17 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
-from tests.waiting import until
+from tests.deployment import free_port
+from tests.waiting import has_ended, until
 
 
 def find_binaries():
@@ -33,8 +35,7 @@ class Cluster:
         subprocess.run(
             [binaries / "initdb", *options, "data"], cwd=self.folder, user=self.user, check=True, capture_output=True
         )
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.start()
 
     def start(self):
@@ -48,6 +49,15 @@ class Cluster:
     def stop(self):
         self.process.send_signal(signal.SIGINT)
         self.process.wait(60)
+
+    def crash(self):
+        """kill -9 of all of its processes."""
+        processes = [main := psutil.Process(self.process.pid), *main.children()]
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+        until(lambda: all(has_ended(process) for process in processes))
 
     def remove(self):
         self.stop()

@@ -1,5 +1,7 @@
 import time
 
+import psutil
+
 
 def until(condition, seconds=120, ignoring=()):
     """The first true value of `condition()`."""
@@ -13,3 +15,10 @@ def until(condition, seconds=120, ignoring=()):
                 raise
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.02)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,8 +1,9 @@
 """What a training will take, worked out before it starts."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
+from knowtrace_models.progress import on_a_cluster
 from knowtrace_models.protocol import Cost, ModelError, Recipe, Shape
 
 _BYTES_AT_REST = 350e6  # the interpreter and the libraries
@@ -47,6 +48,9 @@ def within_memory(recipes: Sequence[Recipe], shape: Shape, most_bytes: float) ->
     """Inside it, joblib runs no more fits at once than the memory can hold."""
     from joblib import effective_n_jobs, parallel_config
 
-    workers = min(effective_n_jobs(None), affordable_workers(recipes, shape, most_bytes))
+    affordable = affordable_workers(recipes, shape, most_bytes)
+    if on_a_cluster():  # its workers have their own memory
+        return nullcontext()
+    workers = min(effective_n_jobs(None), affordable)
     limit: AbstractContextManager[object] = parallel_config(n_jobs=int(workers))
     return limit

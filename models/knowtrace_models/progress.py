@@ -31,15 +31,29 @@ def shares(progress: Progress, weights: Sequence[float]) -> list[Progress]:
     return [of(part) for part in range(len(weights))]
 
 
+def on_a_cluster() -> bool:
+    from joblib.parallel import get_active_backend
+
+    return not getattr(get_active_backend(prefer="threads")[0], "supports_sharedmem", False)
+
+
+def _finish(task: Callable[[Progress], _Result], progress: Progress) -> _Result:
+    result = task(progress)
+    progress(1)
+    return result
+
+
 def side_by_side(tasks: Sequence[Callable[[Progress], _Result]], progress: Progress) -> Iterator[_Result]:
-    """The tasks' results in order, from as many workers as `joblib.parallel_config` allows; by default one."""
+    """The tasks' results in order, from as many workers as `joblib.parallel_config` allows; by default one.
+
+    On a cluster a task is pickled, and its progress is heard only when it ends.
+    """
     from joblib import Parallel, delayed
 
-    def finish(task: Callable[[Progress], _Result], part: Progress) -> _Result:
-        result = task(part)
-        part(1)
-        return result
-
     parts = shares(progress, [1] * len(tasks))
-    # Threads, since the kernels release the GIL and the log is large.
-    yield from Parallel(prefer="threads", return_as="generator")(map(delayed(finish), tasks, parts))
+    heard = [silent] * len(tasks) if on_a_cluster() else parts
+    # By default threads, since the kernels release the GIL and the log is large.
+    results = Parallel(prefer="threads", return_as="generator", batch_size=1)(map(delayed(_finish), tasks, heard))
+    for result, part in zip(results, parts, strict=True):
+        part(1)
+        yield result

@@ -1,6 +1,6 @@
 """Choosing what a recipe leaves open, by log loss on held-out responses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from knowtrace_models.evaluation import Evaluator, Scores, score
 from knowtrace_models.groups import GroupEffects
 from knowtrace_models.log import Log, make_asks, renumbered
 from knowtrace_models.losses import gains_beyond_luck
-from knowtrace_models.progress import Progress, shares, side_by_side, silent
+from knowtrace_models.progress import Progress, on_a_cluster, shares, side_by_side, silent
 from knowtrace_models.protocol import Fitting, ModelError, Predictor, Recipe, Shape
 from knowtrace_models.replay import replay
 from knowtrace_models.trained import Seen, TrainedModel
@@ -66,6 +66,7 @@ class Search:
         self._shape, self._most_bytes = shape, most_bytes
         self._fitter, self.evaluator = Fitter(log[~held], catalogue, seed), Evaluator(log, catalogue, held)
         self._winners: dict[Recipe, Trial] = {}
+        self._ahead: dict[Recipe, Trial] = {}
         self.scores: dict[Recipe, Scores] = {}
         """Of each complete recipe, in the order of trying."""
 
@@ -82,8 +83,10 @@ class Search:
         if recipe not in self._winners:
             members = recipe.members(self._shape, self._most_bytes)
             own = own_cost(recipe, self._shape).seconds if members else 1.0
-            *parts, last = shares(progress, [*self.seconds(members), own])
-            tried = [self.best(member, part) for member, part in zip(members, parts, strict=True)]
+            first, last = shares(progress, [sum(self.seconds(members)), own])
+            if on_a_cluster():
+                self._try_at_once(members, first)
+            tried = [self.best(*each) for each in zip(members, shares(first, self.seconds(members)), strict=True)]
             winner = self._choose(recipe.kind.candidates(recipe, self._shape, tried), last)
             self._winners[recipe] = self._winners[winner.recipe] = winner
         progress(1)
@@ -93,11 +96,28 @@ class Search:
         members = [self.best(member) for member in recipe.members(self._shape, self._most_bytes)]
         return recipe.kind.explain(recipe.params, self._shape, self._most_bytes, members, self.best(recipe))
 
+    def _try_at_once(self, recipes: Sequence[Recipe], progress: Progress) -> None:
+        """The candidates of all the single models among them, to keep many machines busy. On one, their fits would
+        only crowd the memory."""
+        singles = (each for each in recipes if not each.kind.members and each not in self._winners)
+        candidates = [candidate for each in singles for candidate in each.kind.candidates(each, self._shape, [])]
+        self._ahead |= zip(candidates, self._trials(candidates, progress), strict=True)
+
+    def _trials(self, candidates: Sequence[Recipe], progress: Progress) -> Iterator[Trial]:
+        ready = self._ahead | self._winners
+        tasks = []
+        for recipe in (each for each in candidates if each not in ready):
+            fitted = {each: trial.fit.model.predictor for each, trial in self._winners.items() if recipe.kind.members}
+            tasks.append(partial(_try, self._fitter, self.evaluator, recipe, fitted))
+        fresh = side_by_side(tasks, progress)
+        yield from (ready[each] if each in ready else next(fresh) for each in candidates)
+        next(fresh, None)  # lets joblib finish
+
     def _choose(self, candidates: list[Recipe], progress: Progress) -> Trial:
         """A later candidate has to beat the best so far by more than luck."""
         if len(self.evaluator.correct) < LEAST_TO_COMPARE:
             candidates = candidates[:1]
-        trials = side_by_side([partial(self._try, candidate) for candidate in candidates], progress)
+        trials = self._trials(candidates, progress)
         best = None
         for trial in trials:
             if len(trial.correct) and trial.recipe not in self.scores:
@@ -107,9 +127,9 @@ class Search:
         assert best
         return best
 
-    def _try(self, recipe: Recipe, progress: Progress) -> Trial:
-        if recipe in self._winners:
-            return self._winners[recipe]
-        fitted = {each: trial.fit.model.predictor for each, trial in self._winners.items()}
-        fit = self._fitter.fit(recipe, progress, fitted)
-        return Trial(fit.model.recipe, fit, self.evaluator.predict(fit.model), self.evaluator.correct)
+
+def _try(
+    fitter: Fitter, evaluator: Evaluator, recipe: Recipe, fitted: Mapping[Recipe, Predictor], progress: Progress
+) -> Trial:
+    fit = fitter.fit(recipe, progress, fitted)
+    return Trial(fit.model.recipe, fit, evaluator.predict(fit.model), evaluator.correct)

@@ -17,6 +17,10 @@ _STORABLE: dict[str, type] = {}
 _Class = TypeVar("_Class", bound=type)
 
 
+class NewerFormatError(ModelError):
+    pass
+
+
 def storable(shape: _Class) -> _Class:
     """Mark a dataclass of arrays, numbers, and more such dataclasses or tuples of them. Its name and its fields' names
     become part of the format. Loading builds no other class."""
@@ -67,7 +71,9 @@ def load(stored: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
         with np.load(io.BytesIO(stored), allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].tobytes())
             if header["format"] != FORMAT:
-                raise ModelError(f"The model has format {header['format']}; this release reads {FORMAT}. Upgrade.")
+                raise NewerFormatError(
+                    f"The model has format {header['format']}; this release reads {FORMAT}. Upgrade."
+                )
             return {name: build(node) for name, node in header["content"].items()}, header
     except (zipfile.BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError) as error:
         raise ModelError("The stored model is damaged.") from error

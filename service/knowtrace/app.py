@@ -2,42 +2,54 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from knowtrace.access import Keys
-from knowtrace.api import admin, files, insight, records, training, tutoring, xapi
+from knowtrace.api import admin, files, insight, operations, records, training, tutoring, xapi
 from knowtrace.api.description import describe
 from knowtrace.api.problems import answer_with_problems
 from knowtrace.api.request_log import RequestLog
 from knowtrace.api.routing import Services
 from knowtrace.console import site
+from knowtrace.errors import UnavailableError
 from knowtrace.ingest.responses import Ingest
 from knowtrace.predict.predictions import Predictions
 from knowtrace.settings import Settings
 from knowtrace.store import Database
+from knowtrace.training.queue import replace_damaged
 from knowtrace_models.registry import warm_kernels
 
-_PARTS = (tutoring, insight, xapi, records, files, training, admin)
+_FORGETTING_S = 5
+_PARTS = (tutoring, insight, xapi, records, files, training, admin, operations)
 
 
 def create_app(settings: Settings) -> FastAPI:
     """The application, for a database that has been migrated."""
     database = Database(settings.database())
-    predictions = Predictions(database, settings.cache_mb * 1024 * 1024)
+    predictions = Predictions(database, settings.cache_mb * 1024 * 1024, partial(replace_damaged, database))
     services = Services(settings, database, Keys(database, settings.startup_key()), Ingest(database), predictions)
 
     def warm() -> None:
         warm_kernels()
         services.warm.set()
 
+    async def forget_erased() -> None:
+        while True:
+            await asyncio.sleep(_FORGETTING_S)
+            with suppress(UnavailableError):
+                await asyncio.to_thread(predictions.forget_erased)
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         warming = asyncio.create_task(asyncio.to_thread(warm))  # meanwhile /healthz answers, and /readyz says no
+        forgetting = asyncio.create_task(forget_erased())
         yield
+        forgetting.cancel()
         await warming
         database.close()
 

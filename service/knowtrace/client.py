@@ -90,6 +90,19 @@ class Client:
     def revoke_key(self, key_id: int) -> replies.Key:
         return cast(replies.Key, self.request("DELETE", f"/v1/keys/{key_id}"))
 
+    def export_student(self, student_id: Id, course: str | None = None) -> replies.StudentRecord:
+        """Everything that one course, or any, holds of a student."""
+        return cast(
+            replies.StudentRecord, self.request("GET", f"{_within(course)}/students/record", student_id=student_id)
+        )
+
+    def erase_student(self, student_id: Id, course: str | None = None) -> replies.Erasure:
+        """For good, from one course or from all."""
+        return cast(replies.Erasure, self.request("POST", f"{_within(course)}/erasures", {"student_id": student_id}))
+
+    def audit(self, course: str | None = None, limit: int = 100) -> list[replies.AuditEntry]:
+        return list(self.request("GET", "/v1/audit", of_course=course, limit=limit)["entries"])
+
     def request(self, method: str, path: str, body: object = None, *, retry: bool = True, **query: Any) -> Any:
         """Call any route. With `retry`, a 503 or a lost connection is tried three more times."""
         content = None if body is None else _json(body)
@@ -141,13 +154,20 @@ class Course:
 
     def __init__(self, client: Client, name: str) -> None:
         self.name, self._request, self._exchange = name, client.request, client.exchange
-        self._path = f"/v1/courses/{quote(name, safe='').replace('.', '%2E')}"
+        self._path = _within(name)
 
     def summary(self) -> replies.Course:
         return cast(replies.Course, self._request("GET", self._path))
 
     def update(self, **settings: str | float | bool | None) -> replies.Course:
         return cast(replies.Course, self._request("PATCH", self._path, settings))
+
+    def erase(self) -> replies.Erasure:
+        """Erase the whole course for good."""
+        with self._exchange(
+            "DELETE", self._path, b"", {"confirm": self.name}, 0
+        ) as reply:  # a large one takes its time
+            return cast(replies.Erasure, orjson.loads(reply.read()))
 
     def post_response(
         self, student_id: Id, question_id: Id, *, on_conflict: replies.OnConflict | None = None, **fields: Any
@@ -438,6 +458,10 @@ class Course:
         return cast(replies.Version, self._request("POST", f"{self._path}/models/{version}/unpin"))
 
 
+def _within(course: str | None) -> str:
+    return "/v1" if course is None else f"/v1/courses/{quote(course, safe='').replace('.', '%2E')}"
+
+
 def result_of(job: replies.Job) -> replies.JobResult:
     if job["result"] is None:
         raise KnowtraceError(
@@ -510,4 +534,4 @@ def _in_batches(items: Iterable[Any], send: Callable[[list[Any]], Any]) -> list[
 
 
 def _added_up(receipts: list[dict[str, int]]) -> dict[str, int]:
-    return {name: sum(receipt[name] for receipt in receipts) for name in receipts[0]}
+    return {name: sum(each.get(name, 0) for each in receipts) for receipt in receipts for name in receipt}

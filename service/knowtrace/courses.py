@@ -27,6 +27,7 @@ def list_courses(database: Database, names: Collection[str] | None) -> list[Cour
                 retrain_after=row["retrain_after"],
                 retrain_interval_s=row["retrain_interval_s"],
                 keep_versions=row["keep_versions"],
+                retention_days=row["retention_days"],
             ),
         )
         for row in rows
@@ -45,6 +46,8 @@ def update_course(database: Database, name: str, changes: CourseIn) -> Course:
         pass_score = changes.get("pass_score")
         if pass_score is not None and pass_score != course.pass_score:
             _recount(connection, course, pass_score)
+        if changes.get("retention_days") not in (None, course.retention_days):
+            courses.update(connection, course, expired_at=0)
         courses.update(connection, course, **{field: value for field, value in changes.items() if value is not None})
     return get_course(database, name)
 

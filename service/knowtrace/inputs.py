@@ -209,13 +209,20 @@ class CourseIn(TypedDict):
     """The least time between two of them."""
     keep_versions: NotRequired[Serial | None]
     """How many of the newest versions pruning spares."""
+    retention_days: NotRequired[Annotated[Count, Field(le=36_500)] | None]
+    """Responses older than this are deleted for good, from now on. 0 keeps them."""
+
+
+@documented({"student_id": "ben"}, extra="forbid")
+class ErasureIn(TypedDict):
+    student_id: Id
 
 
 @documented({"name": "tutor backend", "scopes": ["read", "write"], "courses": ["algebra"]}, extra="forbid")
 class KeyIn(TypedDict):
     name: Annotated[Text, Field(min_length=1, max_length=200)]
     """Who or what uses the key."""
-    scopes: Annotated[list[Scope], Field(min_length=1, max_length=3)]
+    scopes: Annotated[list[Scope], Field(min_length=1, max_length=4)]
     courses: NotRequired[Annotated[list[CourseName], Field(min_length=1, max_length=1000)] | None]
     """Left out, the key works in every course."""
     groups: NotRequired[Annotated[list[Id], Field(min_length=1, max_length=100)] | None]

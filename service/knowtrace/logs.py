@@ -3,6 +3,7 @@
 import logging
 import sys
 import traceback
+from contextvars import ContextVar
 from typing import Any
 
 import orjson
@@ -10,6 +11,7 @@ import orjson
 from knowtrace.replies import rfc3339
 
 _logger = logging.getLogger("knowtrace")
+request_id: ContextVar[str] = ContextVar("request_id", default="")
 
 
 class _JsonFormatter(logging.Formatter):
@@ -21,6 +23,8 @@ class _JsonFormatter(logging.Formatter):
             "pid": record.process,
             **getattr(record, "fields", {}),
         }
+        if request_id.get():
+            line["request_id"] = request_id.get()
         if record.exc_info and record.exc_info[0]:
             # An exception's message can quote the data that it choked on, so only its type and its place are kept.
             frames = traceback.extract_tb(record.exc_info[2])

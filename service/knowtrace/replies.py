@@ -7,11 +7,11 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypeVar
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 Basis: TypeAlias = Literal["model", "student_question_bias", "question_bias", "student_bias", "global_bias"]
-Scope: TypeAlias = Literal["read", "write", "admin"]
+Scope: TypeAlias = Literal["read", "write", "admin", "metrics"]
 JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Activation: TypeAlias = Literal["always", "if_better", "never"]
 OnConflict: TypeAlias = Literal["error", "keep", "replace", "force"]
-JobKind: TypeAlias = Literal["training", "evaluation", "import", "undo"]
+JobKind: TypeAlias = Literal["training", "evaluation", "import", "undo", "expiry"]
 ExportFormat: TypeAlias = Literal["csv", "jsonl", "parquet"]
 Flag: TypeAlias = Literal["miskeyed", "uninformative"]
 Exported: TypeAlias = Literal["responses", "questions", "students", "skills", "parameters"]
@@ -46,6 +46,7 @@ class Fault(TypedDict):
         "type": "about:blank",
         "title": "Unprocessable Content",
         "status": 422,
+        "request_id": "9f2c41d07be8a356",
         "detail": "responses[1].student_id is '': an id cannot be empty.",
         "errors": [{"field": "responses[1].student_id", "value": "''", "message": "an id cannot be empty"}],
     }
@@ -57,6 +58,8 @@ class Problem(TypedDict):
     title: str
     status: int
     detail: str
+    request_id: str
+    """The server's log has it too."""
     errors: NotRequired[list[Fault]]
     """The first 20 fields at fault."""
 
@@ -74,6 +77,8 @@ class Receipt(TypedDict):
     """Responses whose `response_id` was stored already, and which changed nothing."""
     updated: NotRequired[int]
     """Regrades. Only with `on_conflict=replace` or `force`."""
+    erased: NotRequired[int]
+    """Responses from before their student was erased, which were dropped. Only if there were any."""
 
 
 @documented({"created": 1, "updated": 0, "unchanged": 0})
@@ -166,7 +171,14 @@ class Predictions(TypedDict):
 
 
 @documented(
-    {"pass_score": 1.0, "auto_train": True, "retrain_after": 500, "retrain_interval_s": 600, "keep_versions": 10}
+    {
+        "pass_score": 1.0,
+        "auto_train": True,
+        "retrain_after": 500,
+        "retrain_interval_s": 600,
+        "keep_versions": 10,
+        "retention_days": 0,
+    }
 )
 class CourseSettings(TypedDict):
     pass_score: float
@@ -174,6 +186,7 @@ class CourseSettings(TypedDict):
     retrain_after: int
     retrain_interval_s: int
     keep_versions: int
+    retention_days: int
 
 
 @documented()
@@ -468,7 +481,12 @@ class UndoResult(TypedDict):
     """Marks, questions, skills and students that the import had changed."""
 
 
-JobResult: TypeAlias = TrainingResult | EvaluationResult | ImportResult | UndoResult
+class ExpiryResult(TypedDict):
+    responses: int
+    students: int
+
+
+JobResult: TypeAlias = TrainingResult | EvaluationResult | ImportResult | UndoResult | ExpiryResult
 
 
 @documented()
@@ -615,6 +633,8 @@ class Assessment(TypedDict):
     """In logits, where a new student starts at 0. With `skills`, it is the mean standing in those."""
     standard_error: float
     responses: int
+    untimed: int
+    """With `since`: the latest responses that do not count, since they have no time. They are not asked again."""
     done: bool
     """The error is small enough, or no question is left."""
 
@@ -645,6 +665,8 @@ class SkillMastery(TypedDict):
     title: str | None
     mastery: Estimate
     """The share of the skill's questions that the student would now get right at the first attempt."""
+    questions: int
+    """Of the skill, that are not retired."""
     responses: int
     correct_responses: int
     last_answered_at: str | None
@@ -811,3 +833,45 @@ class Quality(TypedDict):
     waiting: int
     """About how many responses have yet to be scored."""
     rows: list[QualityRow]
+
+
+class CourseRecord(TypedDict):
+    course: str
+    student_id: str
+    groups: list[str]
+    responses: list[StoredResponse]
+
+
+@documented()
+class StudentRecord(TypedDict):
+    ids: list[str]
+    """Main ids and aliases."""
+    courses: list[CourseRecord]
+
+
+@documented()
+class Erasure(TypedDict):
+    courses: list[str]
+    """Those that held something."""
+    responses: int
+    deleted_versions: int
+    cancelled_imports: int
+    """Their files could hold the student. Send them again."""
+
+
+@documented()
+class AuditEntry(TypedDict):
+    at: str
+    key_id: int | None
+    """Null for the admin key that the server was started with."""
+    action: str
+    course: str | None
+    details: dict[str, Any]
+    succeeded: bool | None
+    """Null while it runs, or if the server died meanwhile."""
+    request_id: str
+
+
+class AuditPage(TypedDict):
+    entries: list[AuditEntry]
+    next: int | None

@@ -1,14 +1,17 @@
 """The processes: an HTTP server with its trainer beside it, or a trainer alone."""
 
+import atexit
 import fcntl
 import gc
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -38,6 +41,12 @@ def prepare() -> Settings:
         migrate(database)
         log("database ready", database=database.shown)
     return settings
+
+
+def prepare_to_serve() -> Settings:
+    folder = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="knowtrace-metrics-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return prepare()
 
 
 def application() -> "FastAPI":
@@ -140,6 +149,7 @@ def _trainer_beside() -> Iterator[None]:
 def work(*, until_input_ends: bool) -> None:
     """Run a trainer in this process, at low priority so that serving comes first."""
     os.nice(10)
+    os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)  # a trainer's figures are read from the database
     settings = prepare()
     # The libraries read these as they load. joblib spreads the fits over the cores, and more threads than free cores
     # make a fit many times slower.

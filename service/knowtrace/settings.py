@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     admin_key: SecretStr | None = None
     auto_train: bool = True
     cors_origins: Annotated[list[str], NoDecode, BeforeValidator(_origins)] = []
+    dask_scheduler: str | None = None
     cache_mb: int = Field(default=256, ge=1)
     lease_s: float = Field(default=15, ge=1)
     trainer_threads: int = Field(default_factory=lambda: max(1, _usable_cores() - 1), ge=1)

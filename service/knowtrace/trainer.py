@@ -5,16 +5,18 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
-from joblib import parallel_config
-
-from knowtrace.errors import KnowtraceError, UnavailableError
+from knowtrace.errors import KnowtraceError, NotFoundError, UnavailableError
 from knowtrace.insight.watching import Watcher
 from knowtrace.logs import log
+from knowtrace.privacy.erasure import finish_erased_courses
+from knowtrace.privacy.retention import queue_due_expiries, run_expiry
 from knowtrace.replies import JobKind
 from knowtrace.settings import Settings
 from knowtrace.store import Database, jobs
 from knowtrace.store.jobs import JobRow
+from knowtrace.training.cluster import workers
 from knowtrace.training.job import run_evaluation, run_training
 from knowtrace.training.lease import LeaseLostError, StoppingError, holding
 from knowtrace.training.queue import queue_due_trainings
@@ -30,11 +32,17 @@ _RUNNERS: dict[JobKind, Callable[[Database, JobRow, str, Progress, Settings], ob
     "evaluation": run_evaluation,
     "import": run_import,
     "undo": run_undo,
+    "expiry": run_expiry,
 }
 _FITS = [kind for kind in _RUNNERS if kind not in jobs.TRANSFERS]
 _POLL_S = 0.1
 _CHORES_S = 1.0
 _OUTAGE_S = 1.0
+
+
+def _keep_house(database: Database) -> None:
+    for chore in (clear_up, queue_due_expiries, finish_erased_courses):
+        chore(database)
 
 
 class Trainer:
@@ -50,7 +58,7 @@ class Trainer:
         schedule = queue_due_trainings if self._settings.auto_train else lambda database: None
         with ThreadPoolExecutor(2) as threads:
             others = [
-                threads.submit(self._work, jobs.TRANSFERS, clear_up),
+                threads.submit(self._work, jobs.TRANSFERS, _keep_house),
                 threads.submit(self._work, (), Watcher(self._settings).score_new),
             ]
             self._work(_FITS, schedule)
@@ -67,6 +75,8 @@ class Trainer:
                         chores(self._database)
                     if not (kinds and self.run_next(kinds)):
                         self.stopping.wait(_POLL_S)
+                except NotFoundError:  # a course has been erased under a chore
+                    continue
                 except UnavailableError:  # the lease of a job in hand runs out, and the job is claimed again
                     self.stopping.wait(_OUTAGE_S)
         finally:
@@ -90,11 +100,11 @@ class Trainer:
             )
             return
         log(f"{job.kind} started", course=course, job=job.id, attempt=job.attempts)
-        started, threads = time.monotonic(), self._settings.trainer_threads
+        started = time.monotonic()
         try:
             with (
                 holding(self._database, job, self._settings.lease_s, self.stopping) as progress,
-                parallel_config(n_jobs=threads),
+                nullcontext() if job.kind in jobs.TRANSFERS else workers(self._settings),
             ):
                 _RUNNERS[job.kind](self._database, job, course, progress, self._settings)
         except LeaseLostError:
@@ -108,6 +118,10 @@ class Trainer:
             self._fail(job, course, str(error))
         except MemoryError:
             self._fail(job, course, "The trainer ran out of memory. Give it more, or give it less to do.")
+        except OSError as error:
+            self._fail(
+                job, course, f"The trainer's machine failed it: {error.strerror or type(error).__name__}.", error
+            )
         except Exception as error:
             self._fail(
                 job, course, f"The {job.kind} failed with {type(error).__name__}; the trainer's log says where.", error

@@ -64,7 +64,7 @@ def test_every_route_but_the_probes_needs_a_key(server, header):
         assert status(server, method, route, "any", {"Authorization": header}) == (200 if route in OPEN else 401), route
 
 
-@pytest.mark.parametrize(("scope", "allowed"), [("read", READ), ("write", WRITE)])
+@pytest.mark.parametrize(("scope", "allowed"), [("read", READ), ("write", WRITE), ("metrics", {"get_metrics"})])
 def test_a_scope_opens_its_own_routes_only(server, scope, allowed):
     key = bearer(server.client.create_key("test", [scope])["key"])
     opened = {
@@ -80,7 +80,7 @@ def test_a_limited_key_reaches_its_own_courses_only(server, course):
     other.post_response("ada", "q", correct=True)
     key = server.client.create_key("school", ["admin"], [course.name])["key"]
     for method, route, _ in operations(server):
-        if route not in OPEN and ("{course}" in route or "/keys" in route):
+        if route not in OPEN and route not in ("/v1/courses", "/v1/model-kinds", "/metrics"):
             assert status(server, method, route, other.name, bearer(key)) == 403, route
     with Client(server.url, key) as client:
         client.course(course.name).post_response("ada", "q", correct=True)
@@ -139,7 +139,7 @@ def test_every_request_example_in_the_description_works(server, course):
                     params={"statementId": str(uuid.uuid4())} if spec["operationId"] == "put_statement" else None,
                 ).is_success, example
                 tried.add(route)
-    assert len(tried) == 12
+    assert len(tried) == 14
 
 
 def test_the_description_has_no_dangling_reference(server):

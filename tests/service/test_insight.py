@@ -203,6 +203,7 @@ def test_a_drop_is_flagged_and_starts_a_retraining_that_ends_it(deployment):
 
 def test_a_teachers_key_sees_its_groups_and_no_other_student(server, course, path):
     ready(course, "bias").post_responses([answer("student-0", "q", response_id="theirs"), answer("student-1", "q")])
+    course.put_students([{"student_id": "student-1", "groups": ["class 1", "confidential"]}])
     key = server.client.create_key("teacher", ["read"], [course.name], ["class 1"])["key"]
     until(lambda: not course.quality()["waiting"])
     with Client(server.url, key) as client:
@@ -220,6 +221,7 @@ def test_a_teachers_key_sees_its_groups_and_no_other_student(server, course, pat
                 with pytest.raises(KnowtraceError, match="outside them"):
                     ask(other)
         assert [each["group"] for each in (*own.groups(), *own.quality("group")["rows"])] == ["class 1"] * 2
+        assert client.request("GET", f"{path}/students", student_id="student-1")["groups"] == ["class 1"]
         assert len(own.group_mastery("class 1")["students"]) == 20
     for address in (
         "groups/mastery?group=class 0",
@@ -236,3 +238,17 @@ def test_a_teachers_key_sees_its_groups_and_no_other_student(server, course, pat
     assert not opened & {"list_aliases", "predict_file", "export", "get_job", "list_jobs", "list_imports"}
     with pytest.raises(KnowtraceError, match="read scope alone"):
         server.client.create_key("teacher", ["read", "write"], [course.name], ["class 1"])
+
+
+def test_a_skill_that_is_new_since_the_training_follows_its_counts(course):
+    ready(course, "irt").put_questions({"question_id": f"new-{n}", "skills": ["new"]} for n in range(5))
+    course.post_responses(answer(f"student-{s}", f"new-{n}", False) for s in range(30) for n in range(5))
+    assert course.mastery("student-35", "new")["skills"][0]["mastery"]["value"] < 0.25
+
+
+def test_an_assessment_that_is_answered_without_times_says_so_and_repeats_nothing(course):
+    ready(course, "irt").post_responses(
+        [answer("ada", first := picked(course, "ada", purpose="assessment", since=NOW)[0])]
+    )
+    reply = course.next_questions("ada", purpose="assessment", since=NOW)
+    assert (reply["assessment"]["untimed"], reply["questions"][0]["question_id"] == first) == (1, False)

@@ -13,14 +13,7 @@ import pytest
 
 from tests.courses import SLOW, answer, chance, fill, fill_for_slow_training
 from tests.deployment import Deployment, Server, bearer
-from tests.waiting import until
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+from tests.waiting import has_ended, until
 
 
 def start_slow_job(course):

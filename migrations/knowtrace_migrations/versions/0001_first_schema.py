@@ -27,6 +27,20 @@ def upgrade() -> None:
     )
     op.create_index("ix_aliases_course_id_kind_main", "aliases", ["course_id", "kind", "main"], unique=False)
     op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("key_id", sa.Integer(), nullable=True),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("course", _NAME, nullable=True),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("status", sa.Integer(), nullable=True),
+        sa.Column("request_id", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_audit"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_audit_course", "audit", ["course"], unique=False)
+    op.create_table(
         "courses",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", _NAME, nullable=False),
@@ -43,6 +57,10 @@ def upgrade() -> None:
         sa.Column("next_question", sa.Integer(), nullable=False),
         sa.Column("aliases", sa.Integer(), nullable=False),
         sa.Column("imported_until", sa.Double(), nullable=False),
+        sa.Column("erasures", sa.Integer(), nullable=False),
+        sa.Column("erased_at", sa.Double(), nullable=False),
+        sa.Column("retention_days", sa.Integer(), nullable=False),
+        sa.Column("expired_at", sa.Double(), nullable=False),
         sa.Column("active_version", sa.Integer(), nullable=True),
         sa.Column("last_version", sa.Integer(), nullable=False),
         sa.Column("trained_stamp", sa.BigInteger(), nullable=False),
@@ -56,6 +74,19 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_courses"),
         sa.UniqueConstraint("name", name="uq_courses_name"),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "erased",
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("erased_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("hash", "course_id", name="pk_erased"),
+    )
+    op.create_table(
+        "installation",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("secret", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_installation"),
     )
     op.create_table(
         "keys",
@@ -178,6 +209,13 @@ def upgrade() -> None:
         sa.Column("title", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("course_id", "number", name="pk_skills"),
         sa.UniqueConstraint("course_id", "name", name="uq_skills_course_id_name"),
+    )
+    op.create_table(
+        "stamp_marks",
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("stamp", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("course_id", "at", name="pk_stamp_marks"),
     )
     op.create_table(
         "statement_counts",

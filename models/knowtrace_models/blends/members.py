@@ -108,16 +108,22 @@ def fit_members(
 ) -> tuple[Predictor, ...]:
     """Fit each recipe on the log, or on its own sample of the log's rows."""
 
-    def fit(place: int, progress: Progress) -> Predictor:
-        recipe = recipes[place]
-        if samples is None and recipe in fitting.fitted:
-            return fitting.fitted[recipe]
-        assert recipe.kind.learner
-        rows = None if samples is None else fitting.log.take(samples[place])
-        part = Fitting(fitting.log, fitting.catalogue, fitting.seed, progress).part(0, 1, rows)
-        return recipe.kind.learner.fit(part, recipe.params)
+    rows: Sequence[Ints | None] = [None] * len(recipes) if samples is None else samples
+    known = {
+        place: fitting.fitted[each] for place, each in enumerate(recipes) if samples is None and each in fitting.fitted
+    }
+    places = [place for place in range(len(recipes)) if place not in known]
+    tasks = [
+        partial(_fit, recipes[place], fitting.log, rows[place], fitting.catalogue, fitting.seed) for place in places
+    ]
+    known |= zip(places, side_by_side(tasks, fitting.progress), strict=True)
+    return tuple(known[place] for place in range(len(recipes)))
 
-    return tuple(side_by_side([partial(fit, place) for place in range(len(recipes))], fitting.progress))
+
+def _fit(recipe: Recipe, log: Log, rows: Ints | None, catalogue: Catalogue, seed: int, progress: Progress) -> Predictor:
+    assert recipe.kind.learner
+    part = Fitting(log, catalogue, seed, progress).part(0, 1, None if rows is None else log.take(rows))
+    return recipe.kind.learner.fit(part, recipe.params)
 
 
 def cost_of_members(recipes: Sequence[Recipe], shape: Shape) -> Cost:

@@ -8,7 +8,7 @@ With `e` the easiness of those questions, and `s` the student's lasting standing
     sigmoid((s + mean(e)) / sqrt(1 + pi / 8 * variance(e)))
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from knowtrace_models.storage import storable
 
 COVERAGE = 0.9
 _Z = 1.6449
+_PRIOR_RESPONSES = 5
 
 
 class Beliefs(NamedTuple):
@@ -65,8 +66,23 @@ class Gauge:
     def from_counts(cls, right: Floats, total: Floats, catalogue: Catalogue) -> "Gauge":
         """For a course that has no model yet."""
         overall = (right.sum() + 1) / (total.sum() + 2)
-        easiness = Pooled(logit((right + 5 * overall) / (total + 5)), float(logit(overall)), np.zeros(0), np.zeros(0))
+        easiness = Pooled(
+            logit((right + _PRIOR_RESPONSES * overall) / (total + _PRIOR_RESPONSES)),
+            float(logit(overall)),
+            np.zeros(0),
+            np.zeros(0),
+        )
         return cls(AbilityFilter.untuned(catalogue.skills, timed=True), easiness, np.zeros(0))
+
+    def with_new(self, questions: Ints, counts: tuple[Floats, Floats], catalogue: Catalogue) -> "Gauge":
+        """Questions that are new since the training, moved by their right answers and all answers as predictions
+        are."""
+        placed, (right, total) = self.easiness.placed(questions, catalogue), counts
+        value = np.pad(
+            self.easiness.value, (0, max(questions.max() + 1 - len(self.easiness.value), 0)), constant_values=np.nan
+        )
+        value[questions] = logit((right + _PRIOR_RESPONSES * sigmoid(placed)) / (total + _PRIOR_RESPONSES))
+        return replace(self, easiness=replace(self.easiness, value=value))
 
     def follow(self, steps: Log, catalogue: Catalogue) -> Beliefs:
         """Just before each step of whole histories."""
@@ -106,13 +122,14 @@ class Scale(NamedTuple):
     mean: Floats
     variance: Floats
     overall: float
+    questions: Floats
 
     @classmethod
     def of(cls, easiness: Floats, questions: Ints, skills: Tags, overall: float) -> "Scale":
         owners, skill = skills.pairs(questions)
         count = sums(skill, None, 0)
         mean = np.where(count > 0, sums(skill, easiness[owners], 0) / np.maximum(count, 1), overall)
-        return cls(mean, sums(skill, (easiness[owners] - mean[skill]) ** 2, 0) / np.maximum(count, 1), overall)
+        return cls(mean, sums(skill, (easiness[owners] - mean[skill]) ** 2, 0) / np.maximum(count, 1), overall, count)
 
     def mastery(self, beliefs: Beliefs, skills: Ints) -> Interval:
         mean, flattening = (

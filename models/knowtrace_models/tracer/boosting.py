@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from knowtrace_models.arrays import Mask
-from knowtrace_models.progress import Progress
+from knowtrace_models.progress import Progress, on_a_cluster
 from knowtrace_models.protocol import Params
 from knowtrace_models.trees import Trees
 
@@ -62,7 +62,7 @@ def grow(
     from joblib import effective_n_jobs
 
     settings = _SETTINGS | {"max_depth": params.depth, "learning_rate": params.learning_rate, "seed": seed % 2**31}
-    settings["num_threads"] = effective_n_jobs(None)
+    settings["num_threads"] = 1 if on_a_cluster() else effective_n_jobs(None)
     rounds = params.trees or MOST_TREES
     everything = lightgbm.Dataset(rows, correct, init_score=rows[:, base].copy(), params=settings)
     callbacks: list[Any] = [lambda now: progress(now.iteration / rounds)]

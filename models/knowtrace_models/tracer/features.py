@@ -1,6 +1,7 @@
 """The tracer's features: everything that is known just before a step, under a name each."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from knowtrace_models.ability.tallies import TALLY, TALLY_WIDTH, tally
 from knowtrace_models.arrays import Floats, Ints, Mask, sigmoid, sums
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.log import Log
+from knowtrace_models.progress import Progress, part_of, side_by_side
 from knowtrace_models.protocol import Fitting, States, joint_size, shares_of
 from knowtrace_models.replay import batches
 from knowtrace_models.slots import Slots, each_its_own
@@ -125,10 +127,13 @@ def fit_features(fitting: Fitting) -> tuple[Features, Log, NDArray[np.float32]]:
         effects = evidence.effects(rows, correct, sigmoid(logits[sample]))
         return Features(Reader(fitted.filter, easiness), blank.tables, effects, profiles)
 
+    def describe(fold: Mask, _: Progress) -> NDArray[np.float32]:
+        without = learned_from(~fold)
+        parts = (without.of(states, steps, catalogue) for _, states, steps in batches(without, log[fold[sample]]))
+        return np.concatenate([np.zeros((0, len(FEATURES)), np.float32), *parts])
+
     features, folds = np.empty((len(log), len(FEATURES)), np.float32), folds_of(whole, random)
-    for done, fold in enumerate(folds):
-        fitting.progress(0.4 + 0.6 * done / len(folds))
-        without, places = learned_from(~fold), np.flatnonzero(fold[sample])
-        for rows, states, steps in batches(without, log[places]):
-            features[places[rows]] = without.of(states, steps, catalogue)
+    described = side_by_side([partial(describe, fold) for fold in folds], part_of(fitting.progress, 0.4, 1))
+    for some, fold in zip(described, folds, strict=True):
+        features[fold[sample]] = some
     return learned_from(np.ones(len(whole), np.bool_)), log, features

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from knowtrace.errors import InvalidError, KnowtraceError, shown
 from knowtrace.inputs import MANY, ONE
+from knowtrace.logs import request_id
 from knowtrace.replies import Fault, Problem
 
 MEDIA_TYPE = "application/problem+json"
@@ -30,7 +31,11 @@ def problem(
     status: int, detail: str, faults: Sequence[Fault] = (), headers: Mapping[str, str] | None = None
 ) -> Response:
     body = Problem(
-        type="about:blank", title=_TITLES.get(status, HTTPStatus(status).phrase), status=status, detail=detail
+        type="about:blank",
+        title=_TITLES.get(status, HTTPStatus(status).phrase),
+        status=status,
+        detail=detail,
+        request_id=request_id.get(),
     )
     if faults:
         body["errors"] = list(faults)

@@ -7,6 +7,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Event
 from typing import Any, Literal, NotRequired, get_args
 from urllib.parse import parse_qsl
@@ -19,8 +20,9 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from knowtrace.access import Grant, Keys
+from knowtrace.api.audit import audited
 from knowtrace.api.problems import invalid
-from knowtrace.errors import InvalidError, TooLargeError, UnauthorizedError, UnreadableError, shown
+from knowtrace.errors import InvalidError, TooLargeError, UnauthorizedError, UnavailableError, UnreadableError, shown
 from knowtrace.ingest.responses import Ingest
 from knowtrace.predict.predictions import Predictions
 from knowtrace.replies import Job, Scope
@@ -30,7 +32,28 @@ from knowtrace.store import Database
 COURSE = "/v1/courses/{course}"
 MOST_BODY_BYTES = 16 * 1024 * 1024
 SCOPE, _TEACHERS = "x-scope", "x-open-to-group-keys"
+_MOST_BYTES_AT_ONCE = 4 * MOST_BODY_BYTES + 2**22
 _TOO_LARGE = "The body is larger than 16 MB. Send it in smaller batches."
+
+
+class Load:
+    """Bounds the requests that a process holds at once, by about the memory that they take."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def take(self, request: Request, *, needs_thread: bool) -> int:
+        length = request.headers.get("content-length") or MOST_BODY_BYTES // 4 * (
+            "transfer-encoding" in request.headers
+        )
+        weight = min(int(length), MOST_BODY_BYTES) + (2**18 if needs_thread else 2**14)
+        if self._bytes + weight > _MOST_BYTES_AT_ONCE:
+            raise UnavailableError("The server has too much work waiting. Nothing was done; send the request again.")
+        self._bytes += weight
+        return weight
+
+    def release(self, weight: int) -> None:
+        self._bytes -= weight
 
 
 @dataclass(frozen=True)
@@ -40,6 +63,7 @@ class Services:
     keys: Keys
     ingest: Ingest
     predictions: Predictions
+    load: Load = field(default_factory=Load)
     warm: Event = field(default_factory=Event)
     batch_turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
@@ -124,6 +148,15 @@ class _GuardedRoute(APIRoute):
                 call.grant.require(scope, given.get("course"), teachers=teachers)
                 query = _query(call, query_names) if call.scope["query_string"] else {}
                 given |= {"query": query} if "query" in fields else query
+            if scope == "nothing":
+                return await answer(call, given)
+            weight = call.services.load.take(call, needs_thread=not is_async) if "query" not in fields else 0
+            try:
+                return await answer(call, given)
+            finally:
+                call.services.load.release(weight)
+
+        async def answer(call: Call, given: dict[str, Any]) -> Response:
             if "body" in fields:
                 async for content in call.chunks(MOST_BODY_BYTES, _TOO_LARGE, MOST_BODY_BYTES + 1):
                     given["body"] = _parse(content)
@@ -132,7 +165,13 @@ class _GuardedRoute(APIRoute):
             except ValidationError as error:
                 refusal = invalid(error)
                 raise (UnreadableError(refusal.detail, refusal.faults) if xapi else refusal) from None
-            result = await (self.endpoint(**arguments) if is_async else run_in_threadpool(self.endpoint, **arguments))
+            work = (
+                partial(self.endpoint, **arguments)
+                if is_async
+                else partial(run_in_threadpool, self.endpoint, **arguments)
+            )
+            noted = scope == "admin" and not self.name.startswith("list_")
+            result = await (audited(call.database, call.grant.key_id, self.name, arguments, work) if noted else work())
             return result if isinstance(result, Response) else reply(result, self.status_code or 200)
 
         return handle

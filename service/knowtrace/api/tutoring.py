@@ -104,4 +104,4 @@ def put_students(call: Call, course: CourseName, body: Annotated[StudentsIn, Bod
 def get_student(call: Call, course: CourseName, student_id: Annotated[Id, Query(examples=["ada"])]) -> replies.Student:
     """A student's groups and aliases."""
     call.grant.require_students(call.database, course, [student_id])
-    return students.get_student(call.database, course, student_id)
+    return students.get_student(call.database, course, student_id, call.grant.groups)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from knowtrace.cli import courses, evaluate, files, keys, models, processes, records, training
+from knowtrace.cli import courses, evaluate, files, keys, models, operations, processes, records, training
 from knowtrace.cli.output import Target, printable
 from knowtrace.errors import KnowtraceError
 
@@ -13,12 +13,18 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(processes.serve)
 app.command()(processes.worker)
 app.command()(processes.demo)
+app.command()(processes.warm)
+app.command()(operations.backup)
+app.command()(operations.restore)
+app.command()(operations.audit)
 app.command("import")(files.import_file)
 app.command()(files.export)
 app.command()(training.train)
 app.command()(evaluate.evaluate)
 app.command()(courses.predict)
 app.command()(files.predict_file)
+courses.app.command("erase")(operations.erase_course)
+app.add_typer(operations.students, name="students")
 app.add_typer(courses.app, name="courses")
 app.add_typer(files.imports, name="imports")
 app.add_typer(records.responses, name="responses")

@@ -71,6 +71,7 @@ def set_course(
     retrain_after: Annotated[int | None, typer.Option(help="How many new responses start a retraining.")] = None,
     retrain_interval_s: Annotated[int | None, typer.Option(help="The least seconds between two of them.")] = None,
     keep_versions: Annotated[int | None, typer.Option(help="How many of the newest versions to keep.")] = None,
+    retention_days: Annotated[int | None, typer.Option(help="Delete responses older than this. 0 keeps them.")] = None,
     create: Annotated[bool, typer.Option("--create", help="Create the course if it does not exist.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -85,6 +86,7 @@ def set_course(
         retrain_after=retrain_after,
         retrain_interval_s=retrain_interval_s,
         keep_versions=keep_versions,
+        retention_days=retention_days,
     )
     _print(changed, as_json)
 

@@ -15,7 +15,7 @@ app = typer.Typer(no_args_is_help=True, help="Create, list and revoke keys.")
 def create(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="Who or what will use the key.")],
-    scope: Annotated[list[str], typer.Option(help="read, write or admin. Repeatable.")],
+    scope: Annotated[list[str], typer.Option(help="read, write, metrics or admin. Repeatable.")],
     course: Annotated[list[str] | None, typer.Option(help="Limit the key to this course. Repeatable.")] = None,
     group: Annotated[
         list[str] | None, typer.Option(help="For a teacher: only this group's students. Repeatable.")

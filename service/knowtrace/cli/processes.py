@@ -18,7 +18,7 @@ def serve(
     """Migrate the database and serve HTTP, with a trainer."""
     from knowtrace import server
 
-    server.serve(server.prepare(), host, port, workers, with_trainer=not no_trainer)
+    server.serve(server.prepare_to_serve(), host, port, workers, with_trainer=not no_trainer)
 
 
 def worker(until_input_ends: Annotated[bool, typer.Option(hidden=True)] = False) -> None:
@@ -33,7 +33,7 @@ def demo(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     from knowtrace import server
     from knowtrace.demo import COURSE, set_up_demo
 
-    settings = server.prepare()
+    settings = server.prepare_to_serve()
     print(f"Simulating and training the course {COURSE}. None of its students is real.", file=sys.stderr)
     set_up_demo(settings)
     print(
@@ -42,3 +42,14 @@ def demo(host: Host = "127.0.0.1", port: Port = 8000) -> None:
         file=sys.stderr,
     )
     server.serve(settings, host, port, workers=1, with_trainer=True)
+
+
+def warm() -> None:
+    """Compile the kernels now, so that the first start and the first training need not. For building an image."""
+    from knowtrace_models import KINDS, recipe, simulate, train
+    from knowtrace_models.registry import warm_kernels
+
+    course = simulate(students=60, questions=30, skills=3, responses=4000)
+    for name in KINDS:
+        train(recipe(name), course.log, course.catalogue)
+    warm_kernels()

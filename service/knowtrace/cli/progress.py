@@ -12,7 +12,13 @@ from knowtrace.replies import Job
 if TYPE_CHECKING:
     from knowtrace.client import Course
 
-_DOING = {"training": "Training", "evaluation": "Training", "import": "Importing", "undo": "Undoing"}
+_DOING = {
+    "training": "Training",
+    "evaluation": "Training",
+    "import": "Importing",
+    "undo": "Undoing",
+    "expiry": "Deleting",
+}
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def import_form(call: Call, course: CourseName, cursor: Count = 0) -> Page:
 
 
 @page(f"{COURSE}/import", "admin", method="POST")
-async def upload(call: Call, course: CourseName, query: ImportOptions) -> Response:
+async def start_import(call: Call, course: CourseName, query: ImportOptions) -> Response:
     job = await receive_import(call, course, query)
     return reply({"job": f"{COURSE.format(course=course)}/jobs/{job['id']}"})
 

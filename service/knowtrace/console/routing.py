@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple, NotRequired, TypeVar, get_args, get_origin
 from urllib.parse import parse_qs, urlencode
 
@@ -14,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.routing import BaseRoute, Route
 from typing_extensions import TypedDict
 
+from knowtrace.api.audit import audited
 from knowtrace.api.problems import invalid
 from knowtrace.api.routing import Call
 from knowtrace.console.rendering import templates
@@ -76,12 +78,17 @@ def page(
                 }
             except ValidationError as error:
                 raise invalid(error) from None
-            running: Awaitable[Page | Response] = (
-                handler(**arguments)
-                if inspect.iscoroutinefunction(handler)
-                else run_in_threadpool(handler, **arguments)
+            is_async = inspect.iscoroutinefunction(handler)
+            work: Callable[[], Awaitable[Page | Response]] = (
+                partial(handler, **arguments) if is_async else partial(run_in_threadpool, handler, **arguments)
             )
-            return await running
+            weight = call.services.load.take(call, needs_thread=True) if "query" not in fields else 0
+            try:
+                if scope == "admin" and method == "POST":
+                    return await audited(call.database, call.grant.key_id, handler.__name__, arguments, work)
+                return await work()
+            finally:
+                call.services.load.release(weight)
 
         async def endpoint(request: Request) -> Response:
             call = Call(request.scope, request.receive)
@@ -95,7 +102,7 @@ def page(
             except KnowtraceError as error:
                 result = Page("error", {"error": error}, error.status)
             response = await run_in_threadpool(_rendered, call, result) if isinstance(result, Page) else result
-            response.headers.update(_HEADERS)
+            response.headers.update(_HEADERS | ({"Retry-After": "1"} if response.status_code == 503 else {}))
             return response
 
         ROUTES.append(Route(path, endpoint, methods=[method], name=f"console {handler.__name__}"))

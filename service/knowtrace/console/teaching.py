@@ -5,6 +5,7 @@ from knowtrace.api.routing import Call
 from knowtrace.console import charts
 from knowtrace.console.access import PAGE_SIZE
 from knowtrace.console.routing import COURSE, Page, page
+from knowtrace.errors import NotFoundError
 from knowtrace.fields import Count, CourseName, Id, Text
 from knowtrace.ingest import questions, students
 from knowtrace.inputs import NextIn
@@ -13,6 +14,7 @@ from knowtrace.insight.next_questions import next_questions
 from knowtrace.replies import Flag, LearningPoint
 
 _MOST_DAYS = 60
+_LARGEST_CLASS = 200
 
 
 def _well_founded(points: list[LearningPoint]) -> list[LearningPoint]:
@@ -64,7 +66,7 @@ def list_skills(
             axis,
             "Right answers",
             {"dtick": 1 + len(points) // 11},
-            charts.SHARE,
+            charts.SHARE if len(points) > 1 else charts.WHOLE_SHARE,
         )
         for title, points, axis in (
             ("By opportunity", curves["by_opportunity"], "The student's nth response on the skill"),
@@ -86,7 +88,10 @@ def list_students(call: Call, course: CourseName, search: Text = "", cursor: Tex
 @page(f"{COURSE}/student", "read", teachers=True)
 def show_student(call: Call, course: CourseName, student_id: Id, skill_id: Id | None = None, cursor: Count = 0) -> Page:
     call.grant.require_students(call.database, course, [student_id])
-    predictions, student = call.services.predictions, students.get_student(call.database, course, student_id)
+    predictions, student = (
+        call.services.predictions,
+        students.get_student(call.database, course, student_id, call.grant.groups),
+    )
     known = mastery.student_mastery(predictions, course, student_id, None, None, history=False)
     chosen = (
         skill_id or max(known["skills"], key=lambda each: each["responses"], default={"skill_id": None})["skill_id"]
@@ -127,8 +132,18 @@ def list_groups(call: Call, course: CourseName, search: Text = "", cursor: Text 
 @page(f"{COURSE}/group", "read", teachers=True)
 def show_group(call: Call, course: CourseName, group: Id, cursor: Text = "") -> Page:
     call.grant.require_group(group)
-    table = mastery.group_mastery(call.services.predictions, course, group, cursor, PAGE_SIZE)
+    table = mastery.group_mastery(call.services.predictions, course, group, cursor, _LARGEST_CLASS)
     table["students"].sort(
-        key=lambda student: (not student["responses"], sum(cell["value"] for cell in student["skills"]))
+        key=lambda student: (
+            not student["responses"],
+            sum(cell["value"] for cell in student["skills"]),
+            student["ability"]["value"],
+        )
     )
     return Page("group", dict(table))
+
+
+@page("/courses/{rest:path}", "read", teachers=True)
+def no_such_page(call: Call) -> Page:
+    """It is registered last, so it takes only what no other page does."""
+    raise NotFoundError("There is no such page.")

@@ -25,7 +25,7 @@ def put_aliases(database: Database, course_name: str, wish: AliasesIn) -> AliasR
         course, _ = courses.lock_or_create(connection, course_name)
         if job := jobs.unfinished_transfer(connection, course):
             raise ConflictError(
-                f"Job {job} is importing into the course, or undoing that. Send this again when it has ended."
+                f"Job {job} is importing into the course, or deleting from it. Send this again when it has ended."
             )
         for kind, some in wishes.items():
             course, _ = declare(connection, course, kind, some, tally)

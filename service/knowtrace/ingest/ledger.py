@@ -36,9 +36,15 @@ class Ledger:
     """The changes that some posts make to one course."""
 
     def __init__(
-        self, stamp: int, stored: Sequence[ResponseRow], students: Mapping[str, str], questions: Mapping[str, str]
+        self,
+        stamp: int,
+        stored: Sequence[ResponseRow],
+        students: Mapping[str, str],
+        questions: Mapping[str, str],
+        erased: Mapping[str, float],
     ) -> None:
-        """`students` and `questions` have the main ids of aliases."""
+        """`students` and `questions` have the main ids of aliases, and `erased` says when students were."""
+        self._erased = erased
         self.stamp, self._students, self._questions = stamp, students, questions
         self.rows: dict[int, ResponseRow] = {}
         """What to write, by stamp."""
@@ -48,10 +54,17 @@ class Ledger:
 
     def enter(self, post: Post) -> Receipt:
         """Take the whole post, or raise and take none of it."""
-        stamp, duplicates, updated = self.stamp, 0, 0
+        stamp, duplicates, updated, erased = self.stamp, 0, 0, 0
         taken: list[tuple[ResponseRow, ResponseIn]] = []
         by_id: dict[str, ResponseRow] = {}
         for index, response in enumerate(post.responses):
+            if (
+                (until := self._erased.get(response["student_id"]))
+                and (at := response.get("answered_at")) is not None
+                and at <= until
+            ):
+                erased += 1
+                continue
             response_id = response.get("response_id")
             digest = _digest(response) if response_id else None
             known = (by_id.get(response_id) or self._by_id.get(response_id)) if response_id else None
@@ -81,6 +94,8 @@ class Ledger:
         receipt = Receipt(accepted=len(taken) - updated, duplicates=duplicates)
         if post.regrades:
             receipt["updated"] = updated
+        if erased:
+            receipt["erased"] = erased
         return receipt
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from knowtrace import metrics
 from knowtrace.batching import Batcher
 from knowtrace.errors import ConflictError
 from knowtrace.ingest.corrections import adopt, recount, void
@@ -10,7 +11,7 @@ from knowtrace.ingest.ledger import Ledger, Post
 from knowtrace.ingest.questions import note_questions
 from knowtrace.inputs import MOST_PER_REQUEST
 from knowtrace.replies import Receipt
-from knowtrace.store import Connection, Database, aliases, courses, imports, responses, students
+from knowtrace.store import Connection, Database, aliases, courses, erasures, imports, responses, students
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.responses import ResponseRow
 
@@ -33,6 +34,11 @@ def commit(database: Database, posts: Sequence[Post]) -> list[Receipt | Conflict
     with database.write() as connection:
         for name in sorted(by_course):  # one order for all servers, so that their locks cannot form a ring
             results |= _store(connection, name, by_course[name])
+    totals: Counter[str] = Counter()
+    for result in results.values():
+        totals.update(result if isinstance(result, dict) else ())
+    for fate, count in (+totals).items():
+        metrics.RESPONSES.labels(fate).inc(count)
     return [results[place] for place in range(len(posts))]
 
 
@@ -41,13 +47,17 @@ def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> 
     given = [response for post in posts.values() for response in post.responses]
     people = aliases.resolve(connection, course, "student", (response["student_id"] for response in given))
     questions = aliases.resolve(connection, course, "question", (response["question_id"] for response in given))
+    old = (
+        each["student_id"] for each in given if (at := each.get("answered_at")) is not None and at <= course.erased_at
+    )
+    erased = erasures.erased_at(connection, course, old)
     by_id = {name: response for response in given if (name := response.get("response_id"))}
     stored = responses.named(connection, course.id, "response_id", by_id)
     if course.imported_until >= 0:
         known = {row.response_id for row in stored}
         unknown = [response for name, response in by_id.items() if name not in known]
         stored += responses.named(connection, course.id, "stamp", adopt(connection, course, unknown, people, questions))
-    ledger = Ledger(course.stamp, stored, people, questions)
+    ledger = Ledger(course.stamp, stored, people, questions, erased)
     results: dict[int, Receipt | ConflictError] = {}
     voids: list[str] = []
     statements: Counter[str] = Counter()

@@ -39,7 +39,8 @@ def group_students(connection: Connection, course: CourseRow, wishes: Sequence[t
     return Grouped(course, receipt, [(keys[name], stored.get(name, []), now) for name, now in changed.items()])
 
 
-def get_student(database: Database, course_name: str, student_id: str) -> Student:
+def get_student(database: Database, course_name: str, student_id: str, allowed: Collection[str] | None) -> Student:
+    """Of their groups, only those that are `allowed`."""
     with database.read() as connection:
         course = courses.get(connection, course_name)
         name = aliases.main_of(connection, course, "student", student_id)
@@ -47,7 +48,7 @@ def get_student(database: Database, course_name: str, student_id: str) -> Studen
             raise NotFoundError(f"{course_name!r} has no student {shown(student_id)}.")
         return Student(
             student_id=name,
-            groups=sorted(students.group_names(connection, course.id, groups).values()),
+            groups=_visible(students.group_names(connection, course.id, groups).values(), allowed),
             aliases=aliases.leading_to(connection, course, "student", [name]).get(name, []),
         )
 
@@ -72,5 +73,9 @@ def find_students(
         groups = None if allowed is None else students.find_groups(connection, course.id, allowed)
         rows = students.page(connection, course.id, cursor, limit + 1, groups=groups, search=search)
         names = students.group_names(connection, course.id, {group for row in rows for group in row.groups})
-    found = {row.name: sorted(names[group] for group in row.groups) for row in rows[:limit]}
+    found = {row.name: _visible([names[group] for group in row.groups], allowed) for row in rows[:limit]}
     return found, rows[limit].name if len(rows) > limit else None
+
+
+def _visible(groups: Collection[str], allowed: Collection[str] | None) -> list[str]:
+    return sorted(group for group in groups if allowed is None or group in allowed)

@@ -49,7 +49,7 @@ def analyse_questions(
     numbers = _answered(context, model)
     flagged = np.bincount(survey.flags[numbers], minlength=len(FLAGS)).tolist()
     if question_id is not None and not len(numbers := numbers[numbers == context.question_numbers([question_id])[0]]):
-        raise NotFoundError(f"Version {name['version']} was not trained on a question {shown(question_id)}.")
+        raise NotFoundError(f"Version {name['version']} has not seen {shown(question_id)}. If it is new, train again.")
     numbers = numbers[survey.flags[numbers] == FLAGS.index(flag)] if flag else numbers
     if words := search.casefold():
         numbers = numbers[np.array([words in names[number].casefold() for number in numbers.tolist()], np.bool_)]

@@ -12,7 +12,7 @@ from knowtrace.predict.context import Context
 from knowtrace.predict.predictions import Predictions
 from knowtrace.replies import Estimate, GroupMastery, Mastery, rfc3339
 from knowtrace.store import catalogue, students
-from knowtrace_models.arrays import Floats, Ints, sums
+from knowtrace_models.arrays import Floats, Ints, look_up, sums
 from knowtrace_models.insight.consistency import days_of
 from knowtrace_models.insight.gauge import COVERAGE, Interval
 from knowtrace_models.log import Log
@@ -61,16 +61,18 @@ def student_mastery(
         skills = np.array([each.number for each in found], np.int64)
         (ability,), estimates = _table(context, log, 1, skills, time.time() if at is None else at)
         practice = [rows[tags == skill] for skill in skills]
+        on_offer = look_up(context.scale(context.gauge()).questions, skills, 0)
         listed = [
             replies.SkillMastery(
                 skill_id=skill.name,
                 title=skill.title,
                 mastery=estimate,
+                questions=int(offered),
                 responses=len(own),
                 correct_responses=int(log["correct"][own].sum()),
                 last_answered_at=_moment(np.fmax.reduce(log["time"][own], initial=-np.inf)),
             )
-            for skill, estimate, own in zip(found, estimates, practice, strict=True)
+            for skill, estimate, own, offered in zip(found, estimates, practice, on_offer, strict=True)
         ]
         if history:
             for each, points in zip(listed, _courses(context, log, skills, practice), strict=True):

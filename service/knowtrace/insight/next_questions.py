@@ -42,13 +42,21 @@ def next_questions(predictions: Predictions, course_name: str, wish: NextIn) -> 
             how = {"target": wish.target, "count": wish.count, "avoid_last": wish.avoid_last, "random": random}
             chosen, _ = for_practice(gauge, history, numbers, at, context.catalogue, chance_of, **how)  # type: ignore[arg-type]
         else:
-            history = history if wish.since is None else history[places_in_time(history) >= wish.since]
+            counted = places_in_time(history) >= (-np.inf if wish.since is None else wish.since)
+            untimed = history["question"][~counted & np.logical_and.accumulate(np.isnan(history["time"])[::-1])[::-1]]
+            history, repeated = history[counted], np.isin(numbers, untimed)
             chosen, ability, error = for_assessment(
-                gauge, history, numbers, skills, at, context.catalogue, count=wish.count
+                gauge, history, numbers, skills, at, context.catalogue, count=wish.count + int(repeated.sum())
             )
-            chosen = chosen[: len(chosen) * (error > wish.standard_error)]
+            chosen = chosen[~repeated[chosen]][: wish.count * (error > wish.standard_error)]
             chance_of(chosen)
-            assessment = Assessment(ability=ability, standard_error=error, responses=len(history), done=not len(chosen))
+            assessment = Assessment(
+                ability=ability,
+                standard_error=error,
+                responses=len(history),
+                untimed=len(untimed),
+                done=not len(chosen),
+            )
         return NextQuestions(
             model=context.model_name, questions=[asked[place] for place in chosen.tolist()], assessment=assessment
         )

@@ -35,6 +35,8 @@ def live_quality(
     whatever served. Several `groups` make sense only by group, since they can overlap."""
     with database.read() as connection:
         course = courses.get(connection, course_name)
+        if version and version > course.last_version:
+            raise NotFoundError(f"Version {version} of {course_name!r} does not exist.")
         numbers = None if groups is None else students.find_groups(connection, course.id, groups)
         if groups and not numbers and by != "group":
             raise NotFoundError(f"{course_name!r} has no group {shown(min(groups))}.")

@@ -35,11 +35,14 @@ def explained(predictions: Predictions, request: Request) -> replies.Predictions
         found = reasons_for(
             context.model, context.catalogue, asks, [histories[each] for each in whose], question, overall, served
         )
-    for prediction, effects, evidence in zip(
-        answer["predictions"], found.effects.tolist(), found.evidence.astype(int).tolist(), strict=True
+    tagged = context.catalogue.skills.counts(asks["question"]).tolist()
+    for prediction, skills, effects, evidence in zip(
+        answer["predictions"], tagged, found.effects.tolist(), found.evidence.astype(int).tolist(), strict=True
     ):
         reasons = [
-            replies.Reason(factor=factor, effect=effect, text=_sentence(place, effect, evidence))
+            replies.Reason(
+                factor=factor, effect=effect, text=_sentence(place, effect, evidence, "skill" if skills else "question")
+            )
             for place, (factor, effect) in enumerate(zip(FACTORS, effects, strict=True))
             if abs(effect) > 1e-6
         ]
@@ -49,7 +52,7 @@ def explained(predictions: Predictions, request: Request) -> replies.Predictions
     return answer
 
 
-def _sentence(place: int, effect: float, evidence: list[list[int]]) -> str:
+def _sentence(place: int, effect: float, evidence: list[list[int]], topic: str) -> str:
     points = round(100 * abs(effect))
     change = f"{'raises' if effect > 0 else 'lowers'} the chance by {points} point{'s' * (points != 1)}"
     change = change if abs(effect) >= _NOTICEABLE else "makes little difference"
@@ -58,7 +61,9 @@ def _sentence(place: int, effect: float, evidence: list[list[int]]) -> str:
         return f"For a new student this question is {way} than the course's usual one, which {change}."
     if place > len(evidence):
         return f"How the student's groups have done {change}."
-    subject = ("Their work on other skills", "Their earlier work on this skill", "Their latest work on this skill")[
-        place - 1
-    ]
+    subject = (
+        f"Their work on other {topic}s",
+        f"Their earlier work on this {topic}",
+        f"Their latest work on this {topic}",
+    )[place - 1]
     return f"{subject}, {evidence[place - 1][0]:,} right of {evidence[place - 1][1]:,}, {change}."

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowtrace.errors import NotFoundError, UnavailableError
+from knowtrace.errors import ConflictError, NotFoundError, UnavailableError
 from knowtrace.fields import DAY_S
 from knowtrace.insight.quality import packed, unpacked
 from knowtrace.logs import log
-from knowtrace.predict.context import Context, Contexts
+from knowtrace.predict.context import Context, Contexts, DamagedError
 from knowtrace.predict.students import STUDENTS_AT_ONCE
 from knowtrace.settings import Settings
 from knowtrace.store import Connection, Database, courses, histories, quality, students, versions
@@ -47,12 +47,13 @@ class Watcher:
 
     def score_new(self, database: Database) -> None:
         with database.read() as connection:
+            self._contexts.forget_erased(connection)
             behind = quality.courses_behind(connection)
         for name in behind:
             if (start := time.monotonic()) >= self._resting.get(name, 0):
                 try:
                     self._score(database, name)
-                except UnavailableError:
+                except (UnavailableError, NotFoundError):
                     raise
                 except Exception as error:  # one course's fault must not stop the trainer
                     log("live scoring failed", logging.ERROR, error, course=name)
@@ -86,7 +87,7 @@ class Watcher:
                 self._watch(connection, now, version, scored)
 
     def _open(self, connection: Connection, name: str, version: int) -> Context | None:
-        with suppress(NotFoundError, UnavailableError):  # pruned meanwhile, or damaged
+        with suppress(NotFoundError, ConflictError, DamagedError):  # pruned meanwhile, or damaged
             return self._contexts.open(connection, name, version, quick=False)
         return None
 

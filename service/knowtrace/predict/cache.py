@@ -2,8 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, TypeVar
 
 _Value = TypeVar("_Value")
 
@@ -35,3 +35,9 @@ class Cache(Generic[_Value]):
             self.bytes += size
             while self.bytes > self._most_bytes and len(self._entries) > 1:
                 self.bytes -= self._entries.popitem(last=False)[1][1]
+
+    def drop(self, unwanted: Callable[[Any], bool]) -> None:
+        """The entries whose keys are unwanted."""
+        with self._lock:
+            for key in list(filter(unwanted, self._entries)):
+                self.bytes -= self._entries.pop(key)[1]

@@ -7,18 +7,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from knowtrace.errors import NotFoundError, UnavailableError, shown
+from knowtrace.errors import ConflictError, NotFoundError, UnavailableError, shown
 from knowtrace.inputs import Mention
 from knowtrace.predict.cache import Cache
 from knowtrace.replies import ModelName
-from knowtrace.store import Connection, aliases, catalogue, courses, histories, students, versions
+from knowtrace.store import Connection, aliases, catalogue, courses, erasures, histories, students, versions
 from knowtrace.store.catalogue import SkillRow
 from knowtrace.store.courses import CourseRow
 from knowtrace_models import Catalogue, ModelError, TrainedModel
-from knowtrace_models.arrays import Floats, Ints, Mask
+from knowtrace_models.arrays import Floats, Ints, Mask, look_up
 from knowtrace_models.catalogue import Tags
+from knowtrace_models.forecast import Counts
 from knowtrace_models.insight.gauge import Gauge, Scale
 from knowtrace_models.log import UNKNOWN, Log, places_in_time
+from knowtrace_models.storage import NewerFormatError
 
 _QUICK_ROWS = 2000
 _BYTES_PER_QUESTION = 400
@@ -27,6 +29,12 @@ _RETIRED, _OFFERED = 1, 2
 
 class NotQuickError(Exception):
     """The work would hold up the requests that share its thread."""
+
+
+class DamagedError(UnavailableError):
+    def __init__(self, course: str, version: int, cause: ModelError) -> None:
+        super().__init__(f"The active version {version} cannot be loaded. {cause} Send the request again shortly.")
+        self.course, self.version, self.is_newer = course, version, isinstance(cause, NewerFormatError)
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,11 @@ class Context:
 
     def gauge(self) -> Gauge:
         if self.model and self.model.survey:
-            return self.model.survey.gauge
+            gauge = self.model.survey.gauge
+            new = np.flatnonzero(self.known & (look_up(self.model.seen.total, np.arange(len(self.status)), 0) == 0))[
+                -_QUICK_ROWS:
+            ]
+            return gauge.with_new(new, Counts(*self.question_counts(new).T), self.catalogue) if len(new) else gauge
         right, total = self.question_counts(np.arange(max(len(self.status), 1))).T
         return Gauge.from_counts(right, total, self.catalogue)
 
@@ -152,10 +164,24 @@ class Contexts:
         self._questions: Cache[_Questions] = Cache(most_bytes)
         self._models: Cache[TrainedModel] = Cache(most_bytes)
         self._loading = threading.Lock()  # of many requests that miss together, one loads
+        self._erasures: dict[int, int] = {}
+
+    def forget_erased(self, connection: Connection) -> set[int]:
+        """Drop what is cached of the courses of which something has been erased since they were opened. Returns
+        those."""
+        counters = erasures.counters(connection) if self._erasures else {}
+        stale = {course for course, seen in list(self._erasures.items()) if counters.get(course) != seen}
+        for course in stale:
+            del self._erasures[course]
+        if stale:
+            self._models.drop(lambda key: key[0] in stale)
+            self._questions.drop(lambda key: key in stale)
+        return stale
 
     def open(self, connection: Connection, course_name: str, version: int | None, *, quick: bool) -> Context:
         """With `quick`, anything that needs much reading raises NotQuickError, now or in the context's methods."""
         course = courses.get(connection, course_name)
+        self._erasures.setdefault(course.id, course.erasures)
         if version and version != course.active_version:
             versions.get(connection, course, version)  # it may be cached, and pruned since
         version = version or course.active_version
@@ -191,7 +217,9 @@ class Contexts:
         try:
             model = TrainedModel.from_bytes(stored)
         except ModelError as error:
-            raise UnavailableError(f"Version {version} cannot be loaded. {error} Activate or train another.") from None
+            if version != course.active_version:
+                raise ConflictError(f"Version {version} cannot be loaded. {error}") from None
+            raise DamagedError(course.name, version, error) from None
         self._models.put((course.id, version), model, len(stored))
         return model
 

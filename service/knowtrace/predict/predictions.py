@@ -8,18 +8,18 @@ pool of other threads, where it holds up nobody.
 import asyncio
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from knowtrace import replies
+from knowtrace import metrics, replies
 from knowtrace.batching import Batcher
 from knowtrace.errors import NotFoundError, UnavailableError
 from knowtrace.inputs import Mention, Pair
-from knowtrace.predict.context import Context, Contexts, NotQuickError
+from knowtrace.predict.context import Context, Contexts, DamagedError, NotQuickError
 from knowtrace.predict.rewind import rewind
 from knowtrace.predict.students import Students, join_states
 from knowtrace.store import Database
@@ -29,6 +29,7 @@ from knowtrace_models.log import make_asks
 _QUICK_PAIRS = 2000
 _MOST_WAITING_PAIRS = 500_000
 _BASES = [cast(replies.Basis, basis.name.lower()) for basis in Basis]
+_COUNTERS = [metrics.PREDICTIONS.labels(basis) for basis in _BASES]
 
 
 class Request(NamedTuple):
@@ -39,8 +40,11 @@ class Request(NamedTuple):
 
 
 class Predictions:
-    def __init__(self, database: Database, cache_bytes: int) -> None:
-        self._database = database
+    def __init__(
+        self, database: Database, cache_bytes: int, on_damage: Callable[[str, int], None] = lambda *_: None
+    ) -> None:
+        """`on_damage` hears the course and the number of an active version that cannot be loaded."""
+        self._database, self._on_damage = database, on_damage
         self._contexts, self._students = Contexts(cache_bytes // 2), Students(cache_bytes)
         self._quick_lane = Batcher(self._answer_quickly, most_at_once=_QUICK_PAIRS, most_waiting=_MOST_WAITING_PAIRS)
         self._slow_lane, self._slow_pairs = ThreadPoolExecutor(4), 0
@@ -81,8 +85,19 @@ class Predictions:
 
     @contextmanager
     def context(self, course: str, version: int | None = None) -> Iterator[Context]:
+        try:
+            with self._database.read() as connection:
+                yield self._contexts.open(connection, course, version, quick=False)
+        except DamagedError as error:
+            if not error.is_newer:  # during an upgrade, that one is sound and this server is out of date
+                self._on_damage(error.course, error.version)
+            raise
+
+    def forget_erased(self) -> None:
+        """No answer depends on it. It is so that an erased student does not linger in this process's memory."""
         with self._database.read() as connection:
-            yield self._contexts.open(connection, course, version, quick=False)
+            if stale := self._contexts.forget_erased(connection):
+                self._students.forget(stale)
 
     def answer(self, context: Context, requests: list[Request]) -> list[replies.Predictions]:
         pairs = [pair for request in requests for pair in request.pairs]
@@ -91,6 +106,9 @@ class Predictions:
         rows: list[replies.Prediction] = []
         if pairs:
             result = self._forecast(context, context.main_ids(student_ids), question_ids, times)
+            for counter, count in zip(_COUNTERS, np.bincount(result.basis).tolist(), strict=False):
+                if count:
+                    counter.inc(count)
             columns = zip(student_ids, question_ids, result.probability.tolist(), result.basis.tolist(), strict=True)
             rows = [{"student_id": s, "question_id": q, "probability": p, "basis": _BASES[b]} for s, q, p, b in columns]
         model, remaining = context.model_name, iter(rows)

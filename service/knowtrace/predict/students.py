@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knowtrace import metrics
 from knowtrace.predict.cache import Cache
 from knowtrace.predict.context import Context
 from knowtrace_models.arrays import Ints, sums
@@ -14,6 +15,7 @@ from knowtrace_models.protocol import Predictor, States
 STUDENTS_AT_ONCE = 250
 _BYTES_PER_ENTRY = 500
 _LEAST_CAPACITY = 16
+_LOOK_UPS = [metrics.STATES.labels(result) for result in ("hit", "miss")]
 
 
 class Student(NamedTuple):
@@ -50,12 +52,19 @@ class Students:
     def __init__(self, most_bytes: int) -> None:
         self._cache: Cache[Student] = Cache(most_bytes)
 
+    def forget(self, courses: set[int]) -> None:
+        self._cache.drop(lambda key: key[0] in courses)
+
     def current(self, context: Context, student_ids: Sequence[str]) -> list[Student]:
         """Each student with every response up to the course's stamp. The ids are distinct."""
         course, version = context.course, context.version
         cached = self._cache.get_many([(course.id, version, student_id) for student_id in student_ids])
         students = [s if s and s.epoch == course.epoch and s.stamp <= course.stamp else _BLANK for s in cached]
         behind = [place for place, student in enumerate(students) if student.stamp < course.stamp]
+        missed = sum(student is _BLANK for student in students)
+        for counter, count in zip(_LOOK_UPS, (len(students) - missed, missed), strict=True):
+            if count:
+                counter.inc(count)
         for start in range(0, len(behind), STUDENTS_AT_ONCE):
             places = behind[start : start + STUDENTS_AT_ONCE]
             names = [student_ids[place] for place in places]

@@ -7,7 +7,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from knowtrace.errors import NotFoundError
-from knowtrace.store.schema import courses, skills, versions
+from knowtrace.store.schema import courses, erased, skills, versions
+
+ERASED = "~erased "
+"""The start of the name of a course whose rows are still being deleted. No request can name it."""
 
 
 class CourseRow(NamedTuple):
@@ -26,12 +29,15 @@ class CourseRow(NamedTuple):
     aliases: int
     imported_until: float
     trained_stamp: int
+    erasures: int
     active_version: int | None
     last_version: int
     pass_score: float
     keep_versions: int
     auto_train: bool
     scored_stamp: int
+    erased_at: float
+    retention_days: int
 
     def counts_as_correct(self, verdict: bool | None, score: float | None) -> bool:
         return (score or 0) >= self.pass_score if verdict is None else verdict
@@ -68,7 +74,9 @@ def lock_or_create(connection: sa.Connection, name: str) -> tuple[CourseRow, boo
         return get(connection, name, lock=True), False
     except NotFoundError:
         insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(courses)
-        created = connection.scalar(insert.values(name=name).on_conflict_do_nothing().returning(courses.c.id))
+        barred = sa.select(sa.func.coalesce(sa.func.max(erased.c.erased_at), 0)).where(erased.c.course_id == 0)
+        values = {"name": name, "erased_at": barred.scalar_subquery()}
+        created = connection.scalar(insert.values(values).on_conflict_do_nothing().returning(courses.c.id))
         return get(connection, name, lock=True), created is not None
 
 
@@ -89,6 +97,11 @@ def summaries(connection: sa.Connection, names: Collection[str] | None) -> list[
     """Every column of the named courses, or of all, with `skills` in use and the `active_name` of the model."""
     in_use = sa.select(sa.func.count()).where(skills.c.course_id == courses.c.id, skills.c.questions > 0)
     active = sa.and_(versions.c.course_id == courses.c.id, versions.c.version == courses.c.active_version)
-    query = sa.select(courses, in_use.scalar_subquery().label("skills"), versions.c.name.label("active_name"))
-    query = query.outerjoin(versions, active).order_by(courses.c.name)
+    query = sa.select(
+        courses,
+        in_use.scalar_subquery().label("skills"),
+        versions.c.name.label("active_name"),
+        versions.c.created_at.label("active_since"),
+    )
+    query = query.outerjoin(versions, active).where(~courses.c.name.startswith(ERASED)).order_by(courses.c.name)
     return list(connection.execute(query if names is None else query.where(courses.c.name.in_(names))).mappings())

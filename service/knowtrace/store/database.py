@@ -17,6 +17,7 @@ _SQLITE_SETUP = (
     "PRAGMA synchronous = FULL",
     "PRAGMA fullfsync = ON",  # on macOS, a plain fsync leaves data in the drive's cache
     "PRAGMA foreign_keys = ON",
+    "PRAGMA secure_delete = ON",  # or an erased student would stay in the file's free pages
     "PRAGMA journal_size_limit = 67108864",
     "PRAGMA cache_size = -16384",
 )
@@ -80,6 +81,30 @@ class Database:
         with self.read() as connection, self.turn(), connection.begin():
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED")
             yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """A connection on which every statement sees the same moment. It holds up no writer."""
+        with self.read() as connection, connection.begin():
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield connection
+
+    def forget_deleted(self) -> None:
+        """On SQLite, empty the log, which still holds the pages as they were before a deletion."""
+        if self.is_sqlite:
+            with self.read() as connection, self.turn():
+                connection.exec_driver_sql("PRAGMA busy_timeout = 2000")  # posts wait meanwhile
+                busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+                connection.exec_driver_sql("PRAGMA busy_timeout = 10000")
+            if busy:
+                raise UnavailableError(
+                    "The rows are deleted, but a long read such as a backup still sees them. Send this again after it."
+                )
+
+    def make_self_contained(self) -> None:
+        """An SQLite file that needs no log beside it."""
+        with self.read() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = DELETE")
 
     def turn(self) -> Any:
         """On SQLite, wait for the turn to write."""

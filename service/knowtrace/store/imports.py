@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from knowtrace.errors import NotFoundError
 from knowtrace.store.bulk import Now, put_rows
-from knowtrace.store.courses import CourseRow
+from knowtrace.store.courses import ERASED, CourseRow
 from knowtrace.store.jobs import UNFINISHED
 from knowtrace.store.schema import courses, import_changes, imports, jobs, pending_counts, statement_counts
 
@@ -62,7 +62,12 @@ def left_halfway(connection: sa.Connection) -> list[tuple[str, int]]:
     """The course and the id of each import that was cancelled or failed after it had begun to store."""
     running = sa.exists().where(jobs.c.id == imports.c.id, jobs.c.state.in_(UNFINISHED))
     query = sa.select(courses.c.name, imports.c.id).join_from(imports, courses, courses.c.id == imports.c.course_id)
-    return [(row[0], row[1]) for row in connection.execute(query.where(imports.c.state == "storing", ~running))]
+    return [
+        (row[0], row[1])
+        for row in connection.execute(
+            query.where(imports.c.state == "storing", ~running, ~courses.c.name.startswith(ERASED))
+        )
+    ]
 
 
 def note_change(connection: sa.Connection, job: int, kind: str, entries: list[Any]) -> None:

@@ -1,7 +1,7 @@
 """The job queue. A trainer holds a job by a lease, which it renews; the job of a dead one is claimed again."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import sqlalchemy as sa
 
@@ -12,7 +12,7 @@ from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import courses, jobs, versions
 
 UNFINISHED: tuple[JobState, ...] = ("queued", "running")
-TRANSFERS: tuple[JobKind, ...] = ("import", "undo")
+TRANSFERS: tuple[JobKind, ...] = ("import", "undo", "expiry")
 _KEPT = 1000
 
 
@@ -95,6 +95,16 @@ def newest_first(
 def cancel(connection: sa.Connection, course: CourseRow, job: int) -> None:
     unfinished = jobs.update().where(jobs.c.id == job, jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED))
     connection.execute(unfinished.values(state="cancelled", finished_at=Now()))
+
+
+def cancel_all(connection: sa.Connection, course: CourseRow, kinds: Collection[JobKind] = get_args(JobKind)) -> int:
+    mine = jobs.update().where(jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED), jobs.c.kind.in_(kinds))
+    return connection.execute(mine.values(state="cancelled", finished_at=Now())).rowcount
+
+
+def counts_by_state(connection: sa.Connection) -> dict[tuple[int, str], int]:
+    query = sa.select(jobs.c.course_id, jobs.c.state, sa.func.count()).group_by(jobs.c.course_id, jobs.c.state)
+    return {(row[0], row[1]): row[2] for row in connection.execute(query)}
 
 
 def courses_due(connection: sa.Connection, name: str | None = None) -> list[str]:

@@ -149,9 +149,25 @@ def append(connection: sa.Connection, rows: "pl.DataFrame") -> None:
     copy_frame(connection, responses, rows)
 
 
+def _deleted(connection: sa.Connection, condition: sa.ColumnElement[bool], **values: object) -> list[Marked]:
+    query = responses.delete().where(condition).returning(*responses.c[Marked._fields])
+    return sorted((Marked(*row) for row in connection.execute(query, values).all()), key=lambda row: row.stamp)
+
+
 def delete_imported(connection: sa.Connection, course: int, job: int, since: int, up_to: int) -> list[Marked]:
-    query = responses.delete().where(_BETWEEN, responses.c.import_id == job).returning(*responses.c[Marked._fields])
-    return [Marked(*row) for row in connection.execute(query, {"course": course, "since": since, "up_to": up_to}).all()]
+    return _deleted(connection, _BETWEEN & (responses.c.import_id == job), course=course, since=since, up_to=up_to)
+
+
+def delete_expired(
+    connection: sa.Connection, course: int, since: int, up_to: int, oldest: float, untimed: int
+) -> list[Marked]:
+    """Those from before a time, and those without one up to a stamp."""
+    expired = sa.func.coalesce(responses.c.answered_at < oldest, responses.c.stamp <= untimed)
+    return _deleted(connection, _BETWEEN & expired, course=course, since=since, up_to=up_to)
+
+
+def delete_of_students(connection: sa.Connection, keys: Collection[int]) -> list[Marked]:
+    return _deleted(connection, responses.c.student.in_(list(keys)))
 
 
 def scores_between(connection: sa.Connection, course: int, low: float, high: float) -> dict[int, int]:

@@ -41,6 +41,10 @@ courses = sa.Table(
     sa.Column("next_question", sa.Integer, nullable=False, default=0),
     sa.Column("aliases", sa.Integer, nullable=False, default=0),
     sa.Column("imported_until", sa.Double, nullable=False, default=-1),  # the latest time of an imported response
+    sa.Column("erasures", sa.Integer, nullable=False, default=0),  # raised when students' data is deleted for good
+    sa.Column("erased_at", sa.Double, nullable=False, default=0),  # when an id was last barred from it
+    sa.Column("retention_days", sa.Integer, nullable=False, default=0),
+    sa.Column("expired_at", sa.Double, nullable=False, default=0),
     sa.Column("active_version", sa.Integer),
     sa.Column("last_version", sa.Integer, nullable=False, default=0),
     # Where automatic retraining counts from.
@@ -305,4 +309,41 @@ sessions = sa.Table(
     sa.Column("hash", sa.Text, primary_key=True),
     sa.Column("key_hash", sa.Text, nullable=False),
     sa.Column("expires_at", sa.Double, nullable=False),
+)
+
+installation = sa.Table(  # one row, from the first erasure on
+    "installation",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("secret", sa.Text, nullable=False),  # the key of the hashes in `erased`
+)
+
+erased = sa.Table(
+    "erased",
+    metadata,
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("course_id", sa.Integer, primary_key=True),  # 0 for every course
+    sa.Column("erased_at", sa.Double, nullable=False),
+)
+
+stamp_marks = sa.Table(
+    "stamp_marks",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("at", sa.Double, primary_key=True),
+    sa.Column("stamp", sa.BigInteger, nullable=False),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("key_id", sa.Integer),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("course", _NAME, index=True),
+    sa.Column("details", sa.JSON, nullable=False),
+    sa.Column("status", sa.Integer),
+    sa.Column("request_id", sa.Text, nullable=False),
+    sqlite_autoincrement=True,
 )

@@ -9,7 +9,7 @@ from knowtrace.settings import Settings
 from knowtrace.store import Connection, Database, courses, histories, jobs, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.jobs import JobRow
-from knowtrace.training.lease import LeaseLostError
+from knowtrace.training.lease import LeaseLostError, StoppingError
 from knowtrace.training.versions import load_version, prune
 from knowtrace_models import Catalogue, recipe, train
 from knowtrace_models.costs import affordable_workers
@@ -81,6 +81,8 @@ def run_training(
 
     with database.write() as connection:
         now = courses.get(connection, course_name, lock=True)
+        if training.model.holds_student_rows and now.erasures != course.erasures:
+            raise StoppingError  # it may hold a student who has been erased meanwhile, so the job starts again
         if decision.activate:
             decision = _unless_overruled(connection, job, course, now) or decision
         version = versions.add(

@@ -17,7 +17,7 @@ class LeaseLostError(Exception):
 
 
 class StoppingError(Exception):
-    """The trainer has been told to stop."""
+    """The trainer gives its job back to the queue, as when it has been told to stop."""
 
 
 @contextmanager

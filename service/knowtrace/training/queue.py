@@ -1,5 +1,7 @@
 """Asking for trainings, by hand and automatically, and following them."""
 
+import logging
+from collections.abc import Collection
 from typing import Any
 
 from knowtrace.errors import ConflictError, InvalidError, TooManyError
@@ -82,6 +84,32 @@ def retrain_after_drop(connection: Connection, course: CourseRow) -> None:
         _retrain(connection, course, "if_better")
 
 
+def replace_active(connection: Connection, course: CourseRow, unfit: Collection[int]) -> None:
+    """The active version cannot serve any longer. The fit one that served last takes over, or else the newest, or else
+    none; and its recipe is trained afresh."""
+    if course.responses:
+        _retrain(connection, course, "always")
+    others = [row for row in versions.newest_first(connection, course) if row.version not in unfit]
+    if others:
+        versions.activate(connection, course, max(others, key=lambda row: row.activated_at or 0).version)
+    else:
+        courses.update(connection, course, active_version=None)
+
+
+def replace_damaged(database: Database, course_name: str, version: int) -> None:
+    with database.write() as connection:
+        course = courses.get(connection, course_name, lock=True)
+        if course.active_version == version:  # or another server was first
+            log(
+                "the active version is damaged, and has been replaced",
+                logging.ERROR,
+                course=course_name,
+                version=version,
+            )
+            replace_active(connection, course, unfit=[version])
+            versions.delete(connection, course, version)
+
+
 def _retrain(connection: Connection, course: CourseRow, activate: Activation) -> None:
     """It repeats the active version's recipe."""
     request: dict[str, Any] = recipe().as_json() | {"seed": 0}
@@ -107,6 +135,8 @@ def cancel_job(database: Database, course_name: str, job_id: int) -> Job:
     """From this moment the job cannot publish. Its trainer notices at its next heartbeat."""
     with database.write() as connection:
         course = courses.get(connection, course_name)
+        if (kind := jobs.get(connection, course, job_id).kind) in ("undo", "expiry"):
+            raise ConflictError(f"Job {job_id} is an {kind}, which cannot be left halfway.")
         jobs.cancel(connection, course, job_id)
         job = jobs.get(connection, course, job_id)
     if job.state != "cancelled":

@@ -10,11 +10,12 @@ import zstandard
 
 from knowtrace.errors import InvalidError, shown
 from knowtrace.files.contents import Contents, read_file
+from knowtrace.files.problems import Kind
 from knowtrace.files.responses import DETAILS, Responses
 from knowtrace.inputs import ImportOptions
 from knowtrace.replies import Cause, ImportResult, rfc3339
 from knowtrace.settings import Settings
-from knowtrace.store import Database, aliases, catalogue, courses, imports, jobs, responses, students, uploads
+from knowtrace.store import Database, aliases, catalogue, courses, erasures, imports, jobs, responses, students, uploads
 from knowtrace.store.jobs import JobRow
 from knowtrace.transfer.lists import store_lists
 from knowtrace.transfer.matching import Fate, Matcher, question_numbers
@@ -23,9 +24,11 @@ from knowtrace.transfer.storing import store_window
 from knowtrace_models.progress import Progress, part_of
 
 _PREVIEW_ROWS = 10
-_REJECTIONS = {
-    Fate.CONFLICT: "this response is stored with another mark; the option on_conflict=replace takes the file's",
-    Fate.CLASH: "another response has this response_id",
+_LEFT_OUT: dict[Fate, tuple[Kind, str]] = {
+    Fate.CONFLICT: ("rejected", "it is stored with another mark; the option on_conflict=replace takes the file's"),
+    Fate.CLASH: ("rejected", "another response has this response_id"),
+    Fate.ERASED: ("skipped", "its student has been erased"),
+    Fate.EXPIRED: ("skipped", "it is older than the course's retention period"),
 }
 
 
@@ -52,6 +55,7 @@ class _Import:
 
     def run(self, progress: Progress) -> None:
         options, file = self._options, self._contents.responses
+        self._leave_out_erased()
         tally = None if self._record else self._rehearse(part_of(progress, 0, 1 if options.dry_run else 0.2))
         if options.strict and not options.dry_run and not self._record and self._problems.count("rejected"):
             raise InvalidError(
@@ -67,6 +71,22 @@ class _Import:
                 done = {"state": "stored", "fingerprint": fingerprint, "accepted": tally["accepted"]}
                 imports.update(step.connection, self._steps.job.id, **done)
             jobs.succeed(step.connection, self._steps.job, self._result(tally))
+
+    def _leave_out_erased(self) -> None:
+        """Of a list of students, those who have been erased and have not come back."""
+        said = self._contents.catalogue
+        if self._contents.reading.layout.holds == "students":
+            with self._steps.database.read() as connection:
+                course = courses.get(connection, self._steps.course_name)
+                ids = {main: {main, *said.aliases.get(main, ())} for main in said.groups | said.aliases}
+                erased = erasures.erased_at(
+                    connection, course, (name for names in ids.values() for name in names)
+                ).keys()
+                erased = erased - students.keys_of(connection, course.id, erased).keys()  # type: ignore[assignment]
+            for main in (main for main, names in ids.items() if names & erased):
+                said.groups.pop(main, None)
+                said.aliases.pop(main, None)
+                self._problems.causes["skipped"][_LEFT_OUT[Fate.ERASED][1]] += 1
 
     def _rehearse(self, progress: Progress) -> Counter[str]:
         """Ask what has to be asked and, where it is needed, work out what would happen."""
@@ -91,7 +111,7 @@ class _Import:
             for rows in self._windows(file, progress):
                 rows = self._matcher(file, numbers).match(connection, course, rows)
                 self._count(rows, tally, note=options.dry_run or options.strict)
-                self._preview = self._preview or self._shown(file, rows)
+                self._preview = self._preview or self._shown(file, rows.filter(pl.col("barred").is_null()))
         # A cumulative export of the same quiz holds most of what is stored. Another quiz holds none of it.
         stored, matched = sum(total for _, total in counts.values()), file.rows - tally["accepted"]
         if doubtful and 2 * matched < min(stored, file.rows):
@@ -147,9 +167,9 @@ class _Import:
     def _count(self, rows: pl.DataFrame, tally: Counter[str], *, note: bool) -> None:
         for name, fate in (("accepted", Fate.NEW), ("updated", Fate.REGRADE)):
             tally[name] += int((rows["fate"] == fate).sum())
-        for fate, cause in _REJECTIONS.items() if note else ():
-            self._problems.add("rejected", rejected := rows.filter(fate=int(fate)), cause)
-            tally["rejected"] += len(rejected)
+        for fate, (kind, cause) in _LEFT_OUT.items() if note else ():
+            self._problems.add(kind, some := rows.filter(fate=int(fate)), cause)
+            tally[kind] += len(some)
 
     def _shown(self, file: Responses, rows: pl.DataFrame) -> list[dict[str, Any]]:
         preview = []

@@ -3,6 +3,7 @@
 A row is matched by its response id, or else by student, question, second and occurrence: real logs repeat all three.
 """
 
+import time
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -11,7 +12,7 @@ import polars as pl
 from knowtrace.fields import DAY_S
 from knowtrace.files.responses import Responses
 from knowtrace.replies import OnConflict
-from knowtrace.store import Connection, aliases, catalogue, responses, students
+from knowtrace.store import Connection, aliases, catalogue, erasures, responses, students
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.responses import Marked
 from knowtrace.transfer.steps import pieces
@@ -31,6 +32,8 @@ class Fate(IntEnum):
     """Stored with another mark."""
     CLASH = 4
     """Its id is another response's."""
+    ERASED = 5
+    EXPIRED = 6
 
 
 def as_frame(rows: Sequence[Marked]) -> pl.DataFrame:
@@ -67,7 +70,16 @@ class Matcher:
         mains = aliases.resolve(connection, course, "student", given)
         names = [mains.get(name, name) for name in given]
         keys = students.keys_of(connection, course.id, names)
+        erased = erasures.erased_at(connection, course, given)
+        until = pl.col("student").replace_strict(
+            places, pl.Series([erased.get(name) for name in given], dtype=pl.Float64)
+        )
+        oldest = time.time() - course.retention_days * DAY_S if course.retention_days else -1
         rows = rows.with_columns(
+            barred=pl.when(pl.col("answered_at").fill_null(0) <= until)
+            .then(int(Fate.ERASED))
+            .when(pl.col("answered_at") < oldest)
+            .then(int(Fate.EXPIRED)),
             name=pl.col("student").replace_strict(places, pl.Series(names)),
             key=pl.col("student").replace_strict(places, pl.Series([keys.get(name) for name in names], dtype=pl.Int64)),
             number=self._numbers.gather(rows["question"]),
@@ -130,4 +142,4 @@ class Matcher:
             (other_pair, Fate.CLASH),
             (deleted | unchanged | as_at_first.fill_null(False), Fate.DUPLICATE),
         )
-        return pl.coalesce(*(pl.when(holds).then(int(fate)) for holds, fate in fates), int(changed))
+        return pl.coalesce("barred", *(pl.when(holds).then(int(fate)) for holds, fate in fates), int(changed))

@@ -9,7 +9,9 @@ from knowtrace.store import Database, courses, imports, jobs, uploads
 from knowtrace.training.queue import describe_job, enqueue
 
 CHUNK_BYTES = 4 * 2**20
-_GIVEN_UP = "The upload stood still for an hour, and has been dropped. Send the file again."
+_GIVEN_UP = (
+    "The upload was dropped: it stood still for an hour, or something was erased from the course. Send the file again."
+)
 
 
 class Upload:
@@ -66,13 +68,19 @@ def request_undo(database: Database, course_name: str, import_id: int) -> Job:
 def clear_up(database: Database) -> None:
     """Undo the imports that were cancelled or failed halfway, and delete the files that no job needs."""
     with database.read() as connection:
-        halfway, spent = imports.left_halfway(connection), uploads.spent(connection)
+        halfway = imports.left_halfway(connection)
     for course_name, import_id in halfway:
         with database.write() as connection:
             course = courses.get(connection, course_name, lock=True)
             if imports.get(connection, course, import_id).state == "storing":  # or another trainer was first
                 imports.update(connection, import_id, state="undoing")
                 jobs.add(connection, course, "undo", {"import": import_id}, automatic=True)
+    delete_spent_uploads(database)
+
+
+def delete_spent_uploads(database: Database) -> None:
+    with database.read() as connection:
+        spent = uploads.spent(connection)
     for upload in spent:
         remains = True
         while remains:

@@ -8,7 +8,7 @@ from knowtrace.ingest.corrections import amend, outcomes
 from knowtrace.ingest.questions import save_questions
 from knowtrace.replies import UndoResult
 from knowtrace.settings import Settings
-from knowtrace.store import Database, catalogue, imports, jobs, responses, students
+from knowtrace.store import Database, catalogue, imports, jobs, responses, students, versions
 from knowtrace.store.catalogue import QuestionRow
 from knowtrace.store.jobs import JobRow
 from knowtrace.store.responses import mark_of
@@ -52,6 +52,8 @@ def run_undo(database: Database, job: JobRow, course_name: str, progress: Progre
     with steps.step() as step:
         imports.update(step.connection, record.id, state="undone")
         jobs.succeed(step.connection, job, result)
+        for version in versions.newest_first(step.connection, step.course):  # its rows may have raised a false alarm
+            versions.set_watch(step.connection, step.course, version.version, [])
         if settings.auto_train and (result["removed"] or result["restored"]):
             retrain_without(step.connection, step.course, since=record.created_at)
 

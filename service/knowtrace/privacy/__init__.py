@@ -1,0 +1,1 @@
+"""A student's data: handing it over, erasing it, and letting it expire."""

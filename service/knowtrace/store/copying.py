@@ -1,0 +1,33 @@
+"""Copying a whole database into an empty one, of either kind, as it stood at one moment."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from knowtrace.errors import SetupError
+from knowtrace.store.bulk import put_rows
+from knowtrace.store.database import Database
+from knowtrace.store.schema import courses, keys, metadata, sessions
+
+_ROWS_AT_ONCE = 20_000
+
+
+def copy_database(source: Database, target: Database, progress: Callable[[str], None]) -> None:
+    """Both have this release's schema. The target gets all of it or nothing. `progress` hears each table's name."""
+    with source.snapshot() as reading, target.write() as writing:
+        if any(writing.execute(table.select().limit(1)).first() for table in (courses, keys)):
+            raise SetupError(f"{target.shown} holds courses or keys already. Restore into an empty database.")
+        for table in reversed(metadata.sorted_tables):
+            writing.execute(table.delete())
+        for table in (each for each in metadata.sorted_tables if each is not sessions):
+            progress(table.name)
+            kinds = {type(column.type) for column in table.c}
+            size = 4 if sa.LargeBinary in kinds else _ROWS_AT_ONCE
+            for rows in reading.execute(table.select().execution_options(yield_per=size)).partitions():
+                if kinds & {sa.LargeBinary, sa.JSON}:
+                    writing.execute(table.insert(), [row._asdict() for row in rows])
+                else:
+                    put_rows(writing, table, tuple(table.c.keys()), list(map(tuple, rows)))
+            if not target.is_sqlite and (serial := table.autoincrement_column) is not None:
+                sequence, last = sa.func.pg_get_serial_sequence(table.name, serial.name), sa.func.max(serial)
+                writing.execute(sa.select(sa.func.setval(sequence, sa.func.coalesce(last, 0) + 1, False)))

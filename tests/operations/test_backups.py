@@ -1,0 +1,77 @@
+"""Stored data lasts: through a backup, into either database, and into every later release."""
+
+import json
+import lzma
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from knowtrace import Client
+from knowtrace_migrations import VERSION_TABLE
+from knowtrace_models import KINDS
+from tests.courses import answer, chances, fill, held
+from tests.deployment import Deployment
+from tests.files import saved
+from tests.operations.stored.make import FOLDER, observed
+from tests.operations.tutors import tutors_on
+
+STORED = sorted(FOLDER.glob("*.db.xz"))
+
+
+@pytest.mark.parametrize("file", STORED, ids=lambda file: file.name)
+def test_a_database_of_each_release_opens_with_the_same_predictions(deployment, file):
+    backup = saved(deployment.folder, lzma.decompress(file.read_bytes()))
+    if deployment.url.startswith("sqlite"):
+        deployment.data_dir.mkdir()
+        backup.rename(deployment.data_dir / "knowtrace.db")
+    else:
+        assert deployment.run("restore", backup).returncode == 0
+    course = deployment.serve("--no-trainer").client.course("stored")
+    now, then = observed(course), json.loads(file.with_name(file.name.replace(".db.xz", ".json")).read_text())
+    assert now.pop("predictions") == {
+        version: pytest.approx(each, abs=1e-5) for version, each in then.pop("predictions").items()
+    }
+    assert now == then
+    assert course.post_responses([answer("erased", "q", answered_at=1)])["erased"] == 1
+    assert file != STORED[-1] or {each["recipe"]["model"] for each in course.models()} == set(KINDS)
+
+
+@pytest.mark.parametrize("into", ["sqlite", "postgresql"])
+def test_a_backup_that_is_taken_while_serving_restores_whole(request, deployment, tmp_path, into):
+    server = deployment.serve()
+    course, key = fill(server.new_course()), server.client.create_key("kept", ["admin"])["key"]
+    course.import_file(saved(tmp_path, "user,item,correct\nimported,q,1\n"))
+    course.train("irt")
+    with tutors_on(server, course.name) as tutors:
+        acknowledged = {student: list(ids) for student, ids in tutors.acknowledged.items()}
+        assert deployment.run("backup", tmp_path / "backup").returncode == 0
+    assert (tmp_path / "backup").stat().st_mode & 0o777 == 0o600
+    assert "exists already" in deployment.run("backup", tmp_path / "backup").stderr
+    assert "Restore into an empty database" in deployment.run("restore", tmp_path / "backup").stderr
+
+    url = request.getfixturevalue("cluster").new_database() if into == "postgresql" else None
+    with closing(Deployment(tmp_path, url)) as elsewhere:
+        assert elsewhere.run("restore", tmp_path / "backup").returncode == 0
+        with Client(elsewhere.serve().url, key) as client:
+            copy, pairs = client.course(course.name), [(f"student-{n}", f"question-{n}") for n in range(30)]
+            assert chances(copy, pairs) == chances(course, pairs)
+            for student, ids in acknowledged.items():
+                assert [row["response_id"] for row in copy.responses(student)][: len(ids)] == ids
+            assert held(copy)["responses"] == sum(each["responses"] for each in copy.questions())
+            assert copy.undo_import(copy.imports()[0]["id"])["removed"] == 1
+            assert copy.post_response("newcomer", "q", correct=True)["accepted"] == 1
+            assert (copy.train("bias")["version"], client.course("another").update()["responses"]) == (2, 0)
+
+
+def test_a_file_that_is_no_backup_or_from_a_newer_release_is_refused(tmp_path):
+    deployment, newer = Deployment(tmp_path, None), saved(tmp_path, lzma.decompress(STORED[-1].read_bytes()))
+    with closing(sqlite3.connect(newer, isolation_level=None)) as connection:
+        connection.execute(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    assert "holds nothing" in deployment.run("backup", tmp_path / "backup").stderr
+    for file, words in (
+        (newer, "from a newer release"),
+        (saved(tmp_path, "a,b\n" * 99), "not a database"),
+        (saved(tmp_path, ""), "not a database"),
+    ):
+        assert words in deployment.run("restore", file).stderr

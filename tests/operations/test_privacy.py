@@ -1,0 +1,184 @@
+"""Handing over and erasing a student's data, retention, and the audit trail."""
+
+import json
+import time
+
+import pytest
+import sqlalchemy as sa
+
+from knowtrace import Client, KnowtraceError
+from knowtrace.privacy import erasure
+from knowtrace.settings import Settings
+from knowtrace.store import schema
+from knowtrace.trainer import Trainer
+from knowtrace.training import job as training_job
+from tests.courses import answer, chance, fill, held, marks
+from tests.files import saved
+from tests.waiting import until
+
+DAY_S = 86_400
+SECRET, ALIAS = "zelda-9f3k", "zelda-9f3k@example.org"
+EXPORT = (
+    "user,item,correct,timestamp,response_id\nben,q,1,2000,b\n"
+    f"{SECRET},q,1,1000,{SECRET}-1\n{ALIAS},r,0,1500,{SECRET}-2\n"
+)
+
+
+def everything_stored(deployment):
+    """Every table as text, the logs, and the bytes of every file in the data folder."""
+    with deployment.database() as database, database.read() as connection:
+        rows = str([connection.execute(table.select()).all() for table in schema.metadata.sorted_tables])
+        assert not connection.scalar(sa.select(sa.func.count()).select_from(schema.upload_chunks))
+    files = [*deployment.data_dir.iterdir(), *deployment.folder.glob("*.log")]
+    return rows.encode() + b"".join(file.read_bytes() for file in files)
+
+
+def with_zelda(course, tmp_path):
+    course.import_file(saved(tmp_path, f"student_id,groups,aliases\n{SECRET},7b,{ALIAS}\n"))
+    course.import_file(saved(tmp_path, EXPORT + f"ben,q,{SECRET},1,\n"), dry_run=True)
+    course.import_file(saved(tmp_path, EXPORT + f"ben,q,{SECRET},1,\n"))
+    return course
+
+
+def test_an_erased_student_leaves_no_trace_and_no_old_data_brings_them_back(deployment, tmp_path):
+    server = deployment.serve()
+    course = fill(server.new_course())
+    course.import_file(saved(tmp_path, EXPORT.rsplit("\n", 3)[0]))
+    before = held(course) | {"questions": 32, "r": (0, 0)}
+    with_zelda(course, tmp_path).train("irt")
+    course.post_responses(answer(SECRET, f"question-{n % 30}", response_id=f"{SECRET}/{n}") for n in range(500))
+    record = server.client.export_student(ALIAS, course.name)
+    assert (record["ids"], record["courses"][0]["groups"], len(record["courses"][0]["responses"])) == (
+        [SECRET, ALIAS],
+        ["7b"],
+        502,
+    )
+    assert course.predict(SECRET, "q")["basis"] == "model"
+
+    assert server.client.erase_student(ALIAS, course.name)["responses"] == 502
+    assert (held(course), list(course.groups()), course.predict(SECRET, "q")["basis"]) == (before, [], "question_bias")
+    assert SECRET.encode() not in everything_stored(deployment)
+    with pytest.raises(KnowtraceError, match="Nothing is held"):
+        server.client.export_student(SECRET)
+
+    again = course.import_file(saved(tmp_path, EXPORT))
+    assert (again["accepted"], again["causes"]) == (
+        0,
+        [{"kind": "skipped", "cause": "its student has been erased", "rows": 2}],
+    )
+    assert course.import_file(saved(tmp_path, f"student_id,groups,aliases\n{SECRET},7b,{ALIAS}\n"))["skipped"] == 1
+    assert course.import_file(saved(tmp_path, f"user,item,correct\n{ALIAS},q,1\n"))["skipped"] == 1
+    assert course.post_responses([answer(SECRET, "q", answered_at=1000)]) == {
+        "accepted": 0,
+        "duplicates": 0,
+        "erased": 1,
+    }
+    assert held(course) == before
+    course.post_response(SECRET, "q", correct=False)  # a new start is not barred
+    course.post_response("twin", "q", correct=False)
+    assert chance(course, SECRET, "question-1") == chance(course, "twin", "question-1")
+
+
+def test_erasing_everywhere_follows_aliases_and_holds_for_later_courses(deployment, tmp_path):
+    server = deployment.serve()
+    first, second, third = with_zelda(server.new_course(), tmp_path), server.new_course(), server.new_course()
+    second.post_responses([answer(ALIAS, "q"), answer("ben", "q")])
+    third.post_responses([answer("ben", "q")])
+    assert {each["course"] for each in json.loads(deployment.run("students", "export", SECRET).stdout)["courses"]} == {
+        first.name,
+        second.name,
+    }
+    assert deployment.run("students", "erase", SECRET, "--yes").returncode == 0
+    assert [held(course)["students"] for course in (first, second, third)] == [1, 1, 1]
+    assert server.new_course().import_file(saved(tmp_path, EXPORT))["accepted"] == 1
+    server.client.erase_student("ben", second.name)
+    assert marks(third, "ben") == [1]
+
+
+def test_an_upload_that_waits_is_dropped_with_the_student(deployment, tmp_path):
+    server = deployment.serve("--no-trainer")
+    course = server.new_course()
+    job = course.start_import(saved(tmp_path, EXPORT))
+    assert server.client.erase_student(SECRET, course.name)["cancelled_imports"] == 1
+    assert (course.job(job["id"])["state"], SECRET.encode() in everything_stored(deployment)) == ("cancelled", False)
+
+
+def test_versions_that_hold_their_rows_go_and_a_clean_one_takes_over(server, course):
+    fill(course).train("knn", {"by": "student", "k": 5}, activate="never")
+    course.post_responses(answer(SECRET, f"question-{n}") for n in range(9))
+    course.train("irt")
+    course.train("knn", {"by": "student", "k": 5})
+    assert server.client.erase_student(SECRET, course.name)["deleted_versions"] == 1
+    assert course.predict("student-1", "question-1")["model"]["version"] in (2, 4)
+    until(lambda: course.summary()["active_model"] == {"version": 4, "name": "knn"})
+    assert [(each["version"], each["responses"]) for each in course.models()] == [(4, 1500), (2, 1509), (1, 1500)]
+
+
+def test_a_training_that_has_read_the_student_starts_again(deployment, database, monkeypatch):
+    course, train = fill(deployment.serve("--no-trainer").new_course()), training_job.train
+
+    def erase_meanwhile(*arguments):
+        erasure.erase_student(database, course.name, "student-1")
+        return train(*arguments)
+
+    monkeypatch.setattr(training_job, "train", erase_meanwhile)
+    course.start_training("knn", {"by": "student", "k": 5})
+    while Trainer(database, Settings()).run_next():
+        pass
+    assert [each["responses"] for each in course.models()] == [held(course)["responses"]]
+
+
+def test_an_erased_course_leaves_nothing_and_its_name_starts_afresh(deployment, tmp_path):
+    server = deployment.serve()
+    course, other = with_zelda(fill(server.new_course()), tmp_path), fill(server.new_course())
+    course.post_responses(answer(SECRET, "q") for _ in range(25_000))
+    course.train("bias")
+    chance(course, SECRET, "q")
+    assert server.http.delete(f"/v1/courses/{course.name}").status_code == 422
+    assert course.erase()["responses"] == 26_503
+    assert ([each["name"] for each in server.client.courses()], held(other)["responses"]) == ([other.name], 1500)
+    assert SECRET.encode() not in everything_stored(deployment)
+    with deployment.database() as database, database.read() as connection:
+        tables = (table for table in schema.metadata.sorted_tables if "course_id" in table.c)
+        assert {each for table in tables for each in connection.scalars(sa.select(table.c.course_id))} == {2}
+    course.post_response("ada", "q", correct=True)
+    assert (course.predict(SECRET, "q")["basis"], course.models()) == ("question_bias", [])
+
+
+def test_responses_and_students_expire_with_the_retention_period(deployment, tmp_path):
+    course, now = with_zelda(deployment.serve().new_course(), tmp_path), time.time()
+    course.post_responses([answer("ben", "q", False, answered_at=now - 29 * DAY_S), answer("ben", "untimed")])
+    course.train("knn", {"by": "student", "k": 1})
+    course.update(retention_days=30)
+    expiry = until(lambda: [job["result"] for job in course.jobs() if job["kind"] == "expiry" and job["result"]])
+    assert (expiry, marks(course, "ben"), held(course)["q"]) == ([{"responses": 3, "students": 1}], [0, 1], (1, 0))
+    assert 1 not in [each["version"] for each in course.models()]
+    assert (list(course.aliases()), course.import_file(saved(tmp_path, EXPORT))["skipped"]) == ([], 3)
+    with deployment.database() as database, database.write() as connection:  # a month passes
+        connection.execute(schema.stamp_marks.update().values(at=schema.stamp_marks.c.at - 31 * DAY_S))
+        connection.execute(schema.courses.update().values(expired_at=now - 31 * DAY_S))
+    until(lambda: marks(course, "ben") == [0])
+
+
+def test_what_admins_do_is_on_record_without_students(server, course, tmp_path):
+    key = server.client.create_key("auditee", ["admin"], [course.name])
+    with Client(server.url, key["key"]) as client:
+        own = fill(client.course(course.name))
+        own.update(pass_score=0.5)
+        own.export("responses", tmp_path / "a.csv")
+        client.erase_student("student-1", course.name)
+        with pytest.raises(KnowtraceError):
+            own.activate(7)
+    entries = server.client.audit(course.name)[::-1]
+    assert [(each["action"], each["details"], each["succeeded"], each["key_id"]) for each in entries] == [
+        ("update_course", {"pass_score": 0.5}, True, key["id"]),
+        ("export", {"what": "responses"}, True, key["id"]),
+        ("erase_student", {}, True, key["id"]),
+        ("activate_model", {"version": 7}, False, key["id"]),
+    ]
+    assert (
+        until(
+            lambda: [event for event in server.events("request") if event["request_id"] == entries[-1]["request_id"]]
+        )[0]["status"]
+        == 404
+    )
