@@ -10,7 +10,7 @@ from pathlib import Path
 from knowtrace.errors import SetupError
 from knowtrace.settings import Settings
 from knowtrace.store import Database
-from knowtrace.store.copying import copy_database
+from knowtrace.store.copying import copy_database, require_sound
 from knowtrace.store.migrate import migrate, require_current
 
 
@@ -43,4 +43,5 @@ def restore(settings: Settings, path: Path, progress: Callable[[str], None]) -> 
         with closing(Database(f"sqlite:///{shutil.copyfile(path, copy)}")) as source:
             source.shown = str(path)
             migrate(source, may_be_empty=False)
+            require_sound(source)
             copy_database(source, target, progress)

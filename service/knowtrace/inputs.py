@@ -213,7 +213,7 @@ class CourseIn(TypedDict):
     """Responses older than this are deleted for good, from now on. 0 keeps them."""
 
 
-@documented({"student_id": "ben"}, extra="forbid")
+@documented({"student_id": "left-in-june"}, extra="forbid")
 class ErasureIn(TypedDict):
     student_id: Id
 

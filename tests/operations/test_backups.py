@@ -69,7 +69,12 @@ def test_a_file_that_is_no_backup_or_from_a_newer_release_is_refused(tmp_path):
     with closing(sqlite3.connect(newer, isolation_level=None)) as connection:
         connection.execute(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
     assert "holds nothing" in deployment.run("backup", tmp_path / "backup").stderr
+    whole = lzma.decompress(STORED[-1].read_bytes())
+    with closing(sqlite3.connect(newer)) as connection:
+        (page,) = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = 'responses'").fetchone()
+        (size,) = connection.execute("PRAGMA page_size").fetchone()
     for file, words in (
+        (saved(tmp_path, whole[: (page - 1) * size] + b"\xff" * size + whole[page * size :]), "is damaged"),
         (newer, "from a newer release"),
         (saved(tmp_path, "a,b\n" * 99), "not a database"),
         (saved(tmp_path, ""), "not a database"),

@@ -95,6 +95,28 @@ def test_erasing_everywhere_follows_aliases_and_holds_for_later_courses(deployme
     assert marks(third, "ben") == [1]
 
 
+def test_neither_a_retry_nor_a_time_ahead_nor_a_files_name_keeps_a_student(deployment, tmp_path):
+    server = deployment.serve()
+    course, untimed = server.new_course(), [answer(SECRET, "q", response_id="first")]
+    ahead = f"user,item,correct,timestamp\n{SECRET},q,1,{int(time.time()) + 7200}\n"
+    course.post_responses(untimed)
+    course.import_file(saved(tmp_path, ahead, f"{SECRET}.csv"))
+    assert [server.client.erase_student(SECRET)["responses"] for _ in range(2)] == [2, 0]
+    assert course.post_responses(untimed) == {"accepted": 0, "duplicates": 0, "erased": 1}
+    assert SECRET.encode() not in everything_stored(deployment)
+    assert course.import_file(saved(tmp_path, ahead))["accepted"] == 0
+
+
+def test_an_erased_courses_keys_do_not_open_the_next_of_its_name(server, course):
+    course.update()
+    for name, courses in (("own", [course.name]), ("shared", [course.name, "other"])):
+        server.client.create_key(f"{course.name} {name}", ["read"], courses)
+    course.erase()
+    listed = server.client.keys()
+    keys = [key for key in listed if key["name"].startswith(course.name)]
+    assert [(key["courses"], bool(key["revoked_at"])) for key in keys] == [([course.name], True), (["other"], False)]
+
+
 def test_an_upload_that_waits_is_dropped_with_the_student(deployment, tmp_path):
     server = deployment.serve("--no-trainer")
     course = server.new_course()

@@ -9,6 +9,7 @@ import orjson
 from knowtrace.errors import ConflictError, shown
 from knowtrace.inputs import Mention, ResponseIn
 from knowtrace.replies import Fault, OnConflict, Receipt
+from knowtrace.store.erasures import response_name
 from knowtrace.store.responses import ResponseRow, mark_of
 
 _NOTHING = Mention()
@@ -43,7 +44,8 @@ class Ledger:
         questions: Mapping[str, str],
         erased: Mapping[str, float],
     ) -> None:
-        """`students` and `questions` have the main ids of aliases, and `erased` says when students were."""
+        """`students` and `questions` have the main ids of aliases, and `erased` says when students and responses
+        were."""
         self._erased = erased
         self.stamp, self._students, self._questions = stamp, students, questions
         self.rows: dict[int, ResponseRow] = {}
@@ -52,17 +54,19 @@ class Ledger:
         """The question of each such row, with what its post says of it."""
         self._by_id = {row.response_id or "": row for row in stored}
 
+    def _is_erased(self, response: ResponseIn) -> bool:
+        until, at = self._erased.get(response["student_id"]), response.get("answered_at")
+        if until and at is not None and at <= until:
+            return True
+        return response_name(response.get("response_id") or "") in self._erased
+
     def enter(self, post: Post) -> Receipt:
         """Take the whole post, or raise and take none of it."""
         stamp, duplicates, updated, erased = self.stamp, 0, 0, 0
         taken: list[tuple[ResponseRow, ResponseIn]] = []
         by_id: dict[str, ResponseRow] = {}
         for index, response in enumerate(post.responses):
-            if (
-                (until := self._erased.get(response["student_id"]))
-                and (at := response.get("answered_at")) is not None
-                and at <= until
-            ):
+            if self._erased and self._is_erased(response):
                 erased += 1
                 continue
             response_id = response.get("response_id")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from knowtrace import metrics
 from knowtrace.batching import Batcher
@@ -47,11 +48,11 @@ def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> 
     given = [response for post in posts.values() for response in post.responses]
     people = aliases.resolve(connection, course, "student", (response["student_id"] for response in given))
     questions = aliases.resolve(connection, course, "question", (response["question_id"] for response in given))
+    by_id = {name: response for response in given if (name := response.get("response_id"))}
     old = (
         each["student_id"] for each in given if (at := each.get("answered_at")) is not None and at <= course.erased_at
     )
-    erased = erasures.erased_at(connection, course, old)
-    by_id = {name: response for response in given if (name := response.get("response_id"))}
+    erased = erasures.erased_at(connection, course, chain(old, map(erasures.response_name, by_id)))
     stored = responses.named(connection, course.id, "response_id", by_id)
     if course.imported_until >= 0:
         known = {row.response_id for row in stored}

@@ -9,6 +9,7 @@ from knowtrace.privacy.records import identify
 from knowtrace.replies import Erasure
 from knowtrace.store import Connection, Database, aliases, courses, erasures, jobs, responses, students, versions
 from knowtrace.store.courses import CourseRow
+from knowtrace.store.keys import withdraw_course
 from knowtrace.training.queue import replace_active
 from knowtrace.transfer.requests import delete_spent_uploads
 
@@ -18,23 +19,23 @@ def erase_student(database: Database, course_name: str | None, student_id: str) 
     result = Erasure(courses=[], responses=0, deleted_versions=0, cancelled_imports=0)
     with database.write() as connection:
         listed = [course_name] if course_name else [row["name"] for row in courses.summaries(connection, None)]
-        locked = [
-            courses.get(connection, name, lock=True) for name in sorted(listed)
-        ]  # in the order that posts lock them
+        # In the order that posts lock them.
+        locked = [courses.get(connection, name, lock=True) for name in sorted(listed)]
         names, result["courses"] = identify(connection, course_name, student_id)
-        for course in locked:
-            _erase(connection, course, names, result)
-        erasures.bar(connection, locked[0].id if course_name else erasures.EVERY_COURSE, names)
+        latest = max((_erase(connection, course, names, result) for course in locked), default=0)
+        erasures.bar(connection, locked[0].id if course_name else erasures.EVERY_COURSE, names, latest)
     delete_spent_uploads(database)
     database.forget_deleted()
     return result
 
 
-def _erase(connection: Connection, course: CourseRow, names: Collection[str], result: Erasure) -> None:
+def _erase(connection: Connection, course: CourseRow, names: Collection[str], result: Erasure) -> float:
+    """Returns the time up to which the student's responses are to be barred."""
     result["cancelled_imports"] += jobs.cancel_all(connection, course, ["import"])  # their files may hold the student
     erasures.give_up_uploads(connection, course.name)
     erasures.scrub_imports(connection, course, names)
     keys = students.keys_of(connection, course.id, names).values()
+    sent, latest = erasures.traces(connection, keys)
     gone = responses.delete_of_students(connection, keys)
     students.delete(connection, keys)
     course = withdraw(connection, course, "student", list(aliases.resolve(connection, course, "student", names)))
@@ -44,6 +45,9 @@ def _erase(connection: Connection, course: CourseRow, names: Collection[str], re
     result["responses"] += len(outcomes(course, gone))
     if gone:
         result["deleted_versions"] += delete_versions_with(connection, course, min(row.stamp for row in gone))
+    if sent:  # so that a retry, even without a time, stores nothing
+        erasures.bar(connection, course.id, sent)
+    return max([latest, *erasures.erased_at(connection, course, names).values()])
 
 
 def delete_versions_with(connection: Connection, course: CourseRow, stamp: int) -> int:
@@ -71,6 +75,7 @@ def erase_course(database: Database, course_name: str, confirm: str) -> Erasure:
             len(versions.newest_first(connection, course)),
         )
         jobs.cancel_all(connection, course)
+        withdraw_course(connection, course.name)
         erasures.give_up_uploads(connection, course.name)
         courses.update(
             connection,

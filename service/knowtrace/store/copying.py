@@ -31,3 +31,13 @@ def copy_database(source: Database, target: Database, progress: Callable[[str], 
             if not target.is_sqlite and (serial := table.autoincrement_column) is not None:
                 sequence, last = sa.func.pg_get_serial_sequence(table.name, serial.name), sa.func.max(serial)
                 writing.execute(sa.select(sa.func.setval(sequence, sa.func.coalesce(last, 0) + 1, False)))
+
+
+def require_sound(backup: Database) -> None:
+    try:
+        with backup.read() as connection:
+            sound = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok"
+    except sa.exc.DatabaseError:
+        sound = False
+    if not sound:
+        raise SetupError(f"{backup.shown} is damaged. Nothing was restored; use another backup.")

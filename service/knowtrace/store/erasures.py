@@ -32,14 +32,27 @@ def _hashes(secret: str, names: Iterable[str]) -> dict[str, str]:
     return {hmac.digest(secret.encode(), name.encode(), "sha256").hex(): name for name in names}
 
 
-def bar(connection: sa.Connection, course: int, names: Collection[str]) -> None:
-    """Remember that these ids were erased now."""
+def response_name(response_id: str) -> str:
+    """What a response is barred under. No student's id holds a NUL."""
+    return f"\0{response_id}"
+
+
+def traces(connection: sa.Connection, students: Collection[int]) -> tuple[list[str], float]:
+    """The names of the students' responses, and the latest of their times, which can lie ahead."""
+    query = sa.select(responses.c.response_id, responses.c.answered_at).where(responses.c.student.in_(list(students)))
+    rows = connection.execute(query).all()
+    return [response_name(row[0]) for row in rows if row[0]], max((row[1] or 0 for row in rows), default=0)
+
+
+def bar(connection: sa.Connection, course: int, names: Collection[str], at_least: float = 0) -> None:
+    """Remember that these ids were erased now, or at a later time."""
     put_rows(connection, installation, ("id", "secret"), [(1, secrets.token_hex(32))], replace=("id",))
     secret, now = connection.execute(sa.select(installation.c.secret, Now())).one()
-    rows = [(hashed, course, now) for hashed in _hashes(secret, names)]
+    until = max(now, at_least)
+    rows = [(hashed, course, until) for hashed in _hashes(secret, names)]
     put_rows(connection, erased, ("hash", "course_id", "erased_at"), rows, replace=("erased_at",))
     concerned = sa.true() if course == EVERY_COURSE else courses.c.id == course
-    connection.execute(courses.update().where(concerned).values(erased_at=now))
+    connection.execute(courses.update().where(concerned, courses.c.erased_at < until).values(erased_at=until))
 
 
 def erased_at(connection: sa.Connection, course: CourseRow, names: Iterable[str]) -> dict[str, float]:
@@ -54,18 +67,31 @@ def erased_at(connection: sa.Connection, course: CourseRow, names: Iterable[str]
 def scrub_imports(
     connection: sa.Connection, course: CourseRow, names: Collection[str] = (), before: float | None = None
 ) -> None:
-    """The cells that imports' reports quote could be anyone's, so all of them go, or all from before a time."""
-    query = sa.select(jobs.c.id, jobs.c.result, jobs.c.error).where(
+    """The cells that imports' reports quote could be anyone's, so all of them go, or all from before a time. A
+    file's name goes if it holds one of the names."""
+
+    def cleaned(filename: str) -> str:
+        return "(name erased)" if any(name in filename for name in names) else filename
+
+    query = sa.select(jobs.c.id, jobs.c.request, jobs.c.result, jobs.c.error).where(
         jobs.c.course_id == course.id, jobs.c.kind == "import"
     )
-    for job, result, error in connection.execute(query.where(jobs.c.created_at < before) if before else query).all():
+    for job, request, result, error in connection.execute(
+        query.where(jobs.c.created_at < before) if before else query
+    ).all():
         if result:
             lines = {
                 kind: [line | {"value": None} for line in result[kind]] for kind in ("rejected_lines", "skipped_lines")
             }
             result = result | lines | {"preview": [], "unused_columns": [], "columns": {}}
         error = error and "The import failed. Its message could quote the file, and has been removed."
-        connection.execute(jobs.update().where(jobs.c.id == job).values(result=result, error=error))
+        request = request | {"filename": cleaned(request["filename"])}
+        connection.execute(jobs.update().where(jobs.c.id == job).values(request=request, result=result, error=error))
+    for record, filename in connection.execute(
+        sa.select(imports.c.id, imports.c.filename).where(imports.c.course_id == course.id)
+    ).all():
+        if cleaned(filename) != filename:
+            connection.execute(imports.update().where(imports.c.id == record).values(filename=cleaned(filename)))
     ours = import_changes.c.import_id.in_(sa.select(imports.c.id).where(imports.c.course_id == course.id))
     listed = sa.select(import_changes.c.id, import_changes.c.entries).where(
         ours, import_changes.c.kind == "student aliases"

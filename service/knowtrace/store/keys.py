@@ -45,3 +45,15 @@ def revoke(connection: sa.Connection, key: int) -> KeyRow:
     if row is None:
         raise NotFoundError(f"There is no key {key}. GET /v1/keys lists the keys with their ids.")
     return KeyRow(*row)
+
+
+def withdraw_course(connection: sa.Connection, course_name: str) -> None:
+    """Or its keys would open the next course of that name. A key that is left with no course is revoked."""
+    for key in oldest_first(connection):
+        if key.courses and course_name in key.courses:
+            change = keys.update().where(keys.c.id == key.id)
+            if others := [name for name in key.courses if name != course_name]:
+                connection.execute(change.values(courses=others))
+            else:
+                connection.execute(change.values(groups=None))
+                revoke(connection, key.id)
