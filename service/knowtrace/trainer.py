@@ -116,16 +116,15 @@ class Trainer:
             raise
         except (ModelError, KnowtraceError) as error:
             self._fail(job, course, str(error))
-        except MemoryError:
-            self._fail(job, course, "The trainer ran out of memory. Give it more, or give it less to do.")
         except OSError as error:
             self._fail(
                 job, course, f"The trainer's machine failed it: {error.strerror or type(error).__name__}.", error
             )
         except Exception as error:
-            self._fail(
-                job, course, f"The {job.kind} failed with {type(error).__name__}; the trainer's log says where.", error
-            )
+            message = f"The {job.kind} failed with {type(error).__name__}; the trainer's log says where."
+            if isinstance(error, MemoryError) or "out of memory" in str(error):  # the database drivers only say so
+                message = "The trainer ran out of memory. Give it more, or give it less to do."
+            self._fail(job, course, message, error)
         else:
             log(f"{job.kind} succeeded", course=course, job=job.id, seconds=round(time.monotonic() - started, 2))
 

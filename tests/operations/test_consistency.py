@@ -49,6 +49,7 @@ def test_every_prediction_reflects_all_that_was_acknowledged_before_it(cluster, 
         def client(number):
             dice, students = random.Random(number), [f"{number}/{n}" for n in range(3)]
             known.update({student: [] for student in students})
+            start = dict.fromkeys(students, soon)  # an erasure bars the times up to the student's last
             with connected(servers[0]) as first, connected(servers[1]) as second:
                 while not tutors.stopping.is_set():
                     https, student, question = (
@@ -58,11 +59,12 @@ def test_every_prediction_reflects_all_that_was_acknowledged_before_it(cluster, 
                     )
                     if dice.random() < 0.04:
                         tutors.send(https, "POST", f"{path}/erasures", json={"student_id": student})
+                        start[student] = max((each[2] for each in known[student]), default=start[student]) + 1
                         known[student] = []
                     else:
-                        latest = max((each[2] for each in known[student]), default=soon)
+                        latest = max((each[2] for each in known[student]), default=start[student])
                         at, correct = (
-                            round(dice.uniform(soon, latest) if dice.random() < 0.25 else latest + 9, 3),
+                            round(dice.uniform(start[student], latest) if dice.random() < 0.25 else latest + 3, 3),
                             dice.random() < 0.6,
                         )
                         body = answer(

@@ -200,7 +200,7 @@ def test_a_taken_port_is_named_and_the_first_server_stays_findable(shared, serve
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("knowtrace.api.app", ["sklearn", "scipy.sparse", "joblib"]),
+        ("knowtrace.app", ["sklearn", "scipy.sparse", "joblib"]),
         ("knowtrace.cli", ["numpy", "fastapi", "httpx2"]),
         ("knowtrace.client", ["numpy", "pydantic"]),
     ],
