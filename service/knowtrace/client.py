@@ -290,7 +290,7 @@ class Course:
         self, route: str, file: File, options: dict[str, Any], on_progress: Callable[[float], object] | None
     ) -> Iterator[httpx2.Response]:
         query = {"filename": Path(file).name} | {name: value for name, value in options.items() if value is not None}
-        query |= {name: _json(query[name]).decode().strip('"') for name in ("columns", "at") if name in query}
+        query |= {name: _query_text(query[name]) for name in ("columns", "at") if name in query}
         with Path(file).open("rb") as source:
             size = os.fstat(source.fileno()).st_size
 
@@ -348,7 +348,7 @@ class Course:
         query = {
             "student_id": student_id,
             "skill_id": skill_id,
-            "at": at and _json(at).decode().strip('"'),
+            "at": at and _query_text(at),
             "history": history,
         }
         return cast(replies.Mastery, self._get("mastery", **query))
@@ -517,6 +517,10 @@ def _json(body: object) -> bytes:
         raise InvalidError(f"{shown(value)} is a {type(value).__name__}, which cannot be sent as JSON.")
 
     return json.dumps(body, default=plain, separators=(",", ":")).encode()
+
+
+def _query_text(value: object) -> str:
+    return _json(value).decode().strip('"')
 
 
 def _in_batches(items: Iterable[Any], send: Callable[[list[Any]], Any]) -> list[Any]:

@@ -104,7 +104,7 @@ def test_a_trainer_is_refused_memory(deployment):
         job = course.start_training("biased_mf", params={"k": 128})
         until(lambda: course.job(job["id"])["finished_at"])
         trainer.rlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
-        assert "memory" in course.job(job["id"])["error"]
+        assert "ran out of memory" in course.job(job["id"])["error"]
         assert course.predict("student-1", "question-1")["model"]["version"] == 2
         assert course.train("bias")["activated"]
     assert tutors.refusals == []

@@ -90,7 +90,7 @@ def test_keys_are_created_listed_and_revoked(local):
         (["predict", "nowhere", "a", "q"], "There is no course 'nowhere'"),
         (["train", "nowhere", "-m", "magic"], "Choose one of"),
         (["train", "nowhere", "-p", "k"], "NAME=VALUE"),
-        (["keys", "create", "x", "--scope", "root"], "'read', 'write'"),
+        (["keys", "create", "x", "--scope", "root"], "'read', 'write', 'admin' or 'metrics'"),
         (["--url", "localhost:8000", "courses", "list"], "must start with http"),
         (["--url", "http://localhost:80x0", "courses", "list"], "HOST:PORT"),
         (["courses", "show", "."], "a course's name is"),

@@ -37,12 +37,13 @@ def _erase(connection: Connection, course: CourseRow, names: Collection[str], re
     keys = students.keys_of(connection, course.id, names).values()
     sent, latest = erasures.traces(connection, keys)
     gone = responses.delete_of_students(connection, keys)
+    counted = outcomes(course, gone)
     students.delete(connection, keys)
     course = withdraw(connection, course, "student", list(aliases.resolve(connection, course, "student", names)))
-    course = recount(connection, course._replace(students=course.students - len(keys)), outcomes(course, gone), ())
+    course = recount(connection, course._replace(students=course.students - len(keys)), counted, ())
     course = course._replace(erasures=course.erasures + bool(keys))
     courses.save_counters(connection, course)
-    result["responses"] += len(outcomes(course, gone))
+    result["responses"] += len(counted)
     if gone:
         result["deleted_versions"] += delete_versions_with(connection, course, min(row.stamp for row in gone))
     if sent:  # so that a retry, even without a time, stores nothing
@@ -70,10 +71,8 @@ def erase_course(database: Database, course_name: str, confirm: str) -> Erasure:
         raise InvalidError(f"This erases everything in the course for good. To mean it, add ?confirm={course_name}.")
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
-        cancelled, stored = (
-            jobs.cancel_all(connection, course, ["import"]),
-            len(versions.newest_first(connection, course)),
-        )
+        cancelled = jobs.cancel_all(connection, course, ["import"])
+        stored = len(versions.newest_first(connection, course))
         jobs.cancel_all(connection, course)
         withdraw_course(connection, course.name)
         erasures.give_up_uploads(connection, course.name)
@@ -95,10 +94,7 @@ def finish_erased_courses(database: Database) -> None:
     with database.read() as connection:
         waiting = erasures.erased_courses(connection)
     for course in waiting:
-        remains = True
-        while remains:
-            with database.write() as connection:
-                remains = erasures.delete_some(connection, course)
+        database.write_in_parts(erasures.delete_some, course)
     if waiting:
         delete_spent_uploads(database)
         database.forget_deleted()

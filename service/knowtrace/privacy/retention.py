@@ -41,13 +41,11 @@ def run_expiry(database: Database, job: JobRow, course_name: str, progress: Prog
             if gone := responses.delete_expired(
                 step.connection, course.id, since, since + ROWS_PER_STEP, oldest, untimed
             ):
-                counted = outcomes(step.course, gone)
+                counted, is_first = outcomes(step.course, gone), not result["responses"]
                 step.count_later([question for question, _ in counted], [correct for _, correct in counted], -1)
                 result["responses"] += len(counted)
                 result["students"] += _forget(step, {row.student for row in gone})
-                if delete_versions_with(step.connection, step.course, gone[0].stamp) or not result["responses"] > len(
-                    counted
-                ):
+                if delete_versions_with(step.connection, step.course, gone[0].stamp) or is_first:
                     step.course = step.course._replace(erasures=step.course.erasures + 1)
         if done % _STEPS_PER_SETTLING == 0:
             steps.settle()

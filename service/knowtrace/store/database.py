@@ -3,7 +3,7 @@
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -81,6 +81,14 @@ class Database:
         with self.read() as connection, self.turn(), connection.begin():
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED")
             yield connection
+
+    def write_in_parts(self, part: Callable[[sa.Connection, int], bool], key: int) -> None:
+        """One transaction after another for as long as `part` says that more remains, so that other writers get
+        turns."""
+        remains = True
+        while remains:
+            with self.write() as connection:
+                remains = part(connection, key)
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:

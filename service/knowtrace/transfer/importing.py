@@ -79,10 +79,8 @@ class _Import:
             with self._steps.database.read() as connection:
                 course = courses.get(connection, self._steps.course_name)
                 ids = {main: {main, *said.aliases.get(main, ())} for main in said.groups | said.aliases}
-                erased = erasures.erased_at(
-                    connection, course, (name for names in ids.values() for name in names)
-                ).keys()
-                erased = erased - students.keys_of(connection, course.id, erased).keys()  # type: ignore[assignment]
+                barred = erasures.erased_at(connection, course, set().union(*ids.values())).keys()
+                erased = barred - students.keys_of(connection, course.id, barred).keys()
             for main in (main for main, names in ids.items() if names & erased):
                 said.groups.pop(main, None)
                 said.aliases.pop(main, None)

@@ -82,7 +82,4 @@ def delete_spent_uploads(database: Database) -> None:
     with database.read() as connection:
         spent = uploads.spent(connection)
     for upload in spent:
-        remains = True
-        while remains:
-            with database.write() as connection:
-                remains = uploads.delete_some(connection, upload)
+        database.write_in_parts(uploads.delete_some, upload)
