@@ -12,11 +12,15 @@ from knowtrace_models import Catalogue, make_catalogue, make_log
 from knowtrace_models.log import Log
 
 
+def available() -> bool:
+    return bool(os.environ.get("KNOWTRACE_BENCH_DATA"))
+
+
 def folder() -> Path:
-    if not (name := os.environ.get("KNOWTRACE_BENCH_DATA")):
+    if not available():
         print("Skipped: set KNOWTRACE_BENCH_DATA to the folder that docs/papers.md describes.")
         sys.exit()
-    return Path(name)
+    return Path(os.environ["KNOWTRACE_BENCH_DATA"])
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
