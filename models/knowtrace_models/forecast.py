@@ -7,7 +7,9 @@ Where no model covers a pair, the estimate comes from counts alone. Each rate is
 A question that the model saw seldom or never has its logit moved by as much as its shrunk rate has moved since.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,10 +73,12 @@ def forecast(
     question: Counts,
     course: Counts,
     group_prior: Floats,
+    for_newcomer: Callable[[NDArray[Any]], Floats] | None = None,
 ) -> Forecast:
     """Finish the predictions for `asks`, given the model's `logits` for them (zeros without a model).
 
     What a student's groups say of them fades as their own responses come, as a normal prior's mean does.
+    `for_newcomer` stands for `newcomers_chance`, where the caller remembers its answers.
     """
     questions = asks["question"]
     covered = np.zeros(len(asks), np.bool_)
@@ -85,7 +89,7 @@ def forecast(
             covered |= model.seen.can_place(questions, catalogue)
         changed = (question.total != trained.total) | (question.right != trained.right)
         if len(rows := np.flatnonzero(covered & changed & (trained.total < _WELL_KNOWN))):
-            expected = _for_a_newcomer(model, catalogue, questions[rows])
+            expected = (for_newcomer or partial(newcomers_chance, model, catalogue))(questions[rows])
             now, then = (
                 Counts(c.right[rows], c.total[rows]).rate(expected, _PRIOR_RESPONSES) for c in (question, trained)
             )
@@ -104,6 +108,6 @@ def _bounded(logits: Floats) -> Floats:
     return np.minimum(np.maximum(sigmoid(logits), _EDGE), 1 - _EDGE)
 
 
-def _for_a_newcomer(model: TrainedModel, catalogue: Catalogue, questions: NDArray[Any]) -> Floats:
+def newcomers_chance(model: TrainedModel, catalogue: Catalogue, questions: NDArray[Any]) -> Floats:
     blank = blank_states(model.predictor, np.zeros(1, np.int64))
     return _bounded(model.predictor.run(blank, make_asks(0, questions), catalogue))

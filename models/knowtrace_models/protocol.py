@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -27,7 +28,8 @@ class Params(BaseModel):
 
 
 class States(NamedTuple):
-    """The states of several students, end to end. A state of zeros is a student without responses."""
+    """The states of several students, each from its `start` in `values`. A state of zeros is a student without
+    responses."""
 
     values: Floats
     start: Ints
@@ -60,9 +62,19 @@ def blank_states(owner: Stateful, capacity: Ints) -> States:
     return States(np.zeros(sizes.sum()), np.cumsum(sizes) - sizes, capacity)
 
 
+def states_in_place(addresses: Ints, sizes: Ints, capacity: Ints) -> States:
+    """For asks: states that each have an array of their own, which the caller keeps alive. Copying them end to end
+    would take longer than the predictions. So `values` spans the memory from the first to the last, and a predictor
+    must touch nothing of it but the states, as it must anyway."""
+    first = int(addresses.min())
+    start = (addresses - first) >> 3
+    span = {"data": (first, False), "shape": (int((start + sizes).max()),), "typestr": "f8", "version": 3}
+    return States(np.asarray(SimpleNamespace(__array_interface__=span)), start, capacity)
+
+
 def joint_size(parts: Sequence[Stateful], capacity: Ints) -> Ints:
     """The size of a state that holds one of each part, end to end."""
-    return sum((part.state_size(capacity) for part in parts), np.zeros_like(capacity))
+    return sum((part.state_size(capacity) for part in parts[1:]), parts[0].state_size(capacity))
 
 
 def shares_of(parts: Sequence[Stateful], states: States) -> Iterator[States]:

@@ -1,6 +1,7 @@
 """A hash table inside each student's state, with a row for every skill, or question, that they have met."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,15 +45,22 @@ class Slots:
         return cls(width, int(np.clip(tags.count.max(initial=0), 1, _MOST_PER_QUESTION)), known + _SPARE)
 
     def state_size(self, capacity: Ints) -> Ints:
-        return 1 + (self._rows(capacity) * (1 + self.width) + 1) // 2
+        return self._sizes.take(capacity, mode="clip")
 
-    def _rows(self, capacity: Ints) -> Ints:
-        rows: Ints = np.minimum(self.per_step * capacity, self.most) * 9 // 8 + 1
+    @cached_property
+    def _rows(self) -> Ints:
+        """By capacity, up to that from which it stays the same."""
+        rows: Ints = np.append(np.arange(0, self.most, self.per_step), self.most) * 9 // 8 + 1
         return rows
+
+    @cached_property
+    def _sizes(self) -> Ints:
+        return 1 + (self._rows * (1 + self.width) + 1) // 2
 
     def find(self, states: States, steps: Log, tags: Tags, owners: NDArray[Any]) -> Places:
         """The rows for the tags of each step's owner. A response takes a row for a tag that has none."""
-        table = (states.values.view(np.int32), 2 * states.start, self._rows(states.capacity), self.width, self.most)
+        sizes = self._rows.take(states.capacity, mode="clip")
+        table = (states.values.view(np.int32), states.start, sizes, self.width, self.most)
         lists = (tags.start, tags.count, tags.numbers, owners.astype(np.int64), self.per_step)
         return Places(*_find(*table, steps, *lists))
 
@@ -83,14 +91,18 @@ def _find(
         bounds[row + 1] = bounds[row] + (min(count[owner], per_step) if 0 <= owner < len(count) else 0)
     tags, rows = np.empty(bounds[-1], np.int64), np.empty(bounds[-1], np.int64)
     for row, step in enumerate(steps):
-        table, size = start[step.student], sizes[step.student]
         for place in range(bounds[row], bounds[row + 1]):
             tag = tags[place] = numbers[first[owners[row]] + place - bounds[row]]
-            slot = ((tag * 2654435761) & 0xFFFFFFFF) * size >> 32
-            at = table + 2 + slot * (1 + width)
-            while words[at] != 0 and words[at] != tag + 1:
-                slot = slot + 1 if slot + 1 < size else 0
-                at = table + 2 + slot * (1 + width)
+            slot = ((tag * 2654435761) & 0xFFFFFFFF) * sizes[step.student] >> 32
+            rows[place] = 2 * start[step.student] + 2 + slot * (1 + width)
+    # Without a branch, the loads from many students' states overlap.
+    occupants = words[rows]
+    for row, step in enumerate(steps):
+        table, size = 2 * start[step.student], sizes[step.student]
+        for place in range(bounds[row], bounds[row + 1]):
+            tag, at = tags[place], rows[place]
+            while occupants[place] != tag + 1 and words[at] != 0 and words[at] != tag + 1:
+                at = at + 1 + width if at < table + 2 + (size - 1) * (1 + width) else table + 2
             if words[at] == 0 and step.correct != ASKED and words[table] < min(most, size - 1):
                 words[at] = tag + 1
                 words[table] += 1

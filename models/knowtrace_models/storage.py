@@ -28,10 +28,15 @@ def storable(shape: _Class) -> _Class:
     return shape
 
 
+def _fields(value: Any) -> dict[str, Any]:
+    """Without what a cached property has worked out from them."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
 def parts(value: object) -> Iterator[object]:
     """A stored value and everything in it."""
     yield value
-    inner = vars(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, tuple) else ()
+    inner = _fields(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, tuple) else ()
     for part in inner:
         yield from parts(part)
 
@@ -47,7 +52,7 @@ def dump(content: Mapping[str, Any], **header: Any) -> bytes:
         if dataclasses.is_dataclass(value):
             return {
                 "class": type(value).__name__,
-                "fields": {name: describe(part) for name, part in vars(value).items()},
+                "fields": {name: describe(part) for name, part in _fields(value).items()},
             }
         return [describe(part) for part in value] if isinstance(value, tuple) else np.asarray(value).item()
 

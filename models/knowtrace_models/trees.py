@@ -1,17 +1,31 @@
-"""Decision trees as flat arrays, and the one kernel that serves them."""
+"""Decision trees as flat arrays, and the kernels that serve them: one for small trees, and one for any."""
 
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from knowtrace_models.arrays import Floats, Ints, kernel
 from knowtrace_models.storage import storable
 
 _ROWS_AT_ONCE = 256
+_LANES = 64
+_MOST_LEAVES = 32
+
+
+class _Sieves(NamedTuple):
+    """A row for each small tree (QuickScorer; Lucchese et al., 2015). Its leaves are bits, from left to right. A split
+    whose feature is above the threshold rules out those on its left, and the first bit that remains is the answer."""
+
+    feature: NDArray[np.uint32]
+    threshold: NDArray[np.float32]
+    spared: NDArray[np.uint32]
+    value: NDArray[np.float32]
 
 
 @storable
@@ -71,8 +85,16 @@ class Trees:
 
     def total(self, rows: NDArray[np.float32]) -> Floats:
         """The sum over the trees of each row's leaf."""
+        if self._sieves:
+            return _sift(np.ascontiguousarray(rows), *self._sieves)
         nodes = (self.feature, self.threshold, self.children, self.value)
         return _walk(np.ascontiguousarray(rows), self.roots, self.depths, *nodes)
+
+    @cached_property
+    def _sieves(self) -> _Sieves | None:
+        """None if a tree has too many leaves."""
+        splits, spared, leaves, fit = _flatten(self.roots, self.children)
+        return _Sieves(self.feature[splits], self.threshold[splits], spared, self.value[leaves]) if fit else None
 
 
 def _rounded_down(thresholds: Floats) -> NDArray[np.float32]:
@@ -104,3 +126,73 @@ def _walk(
             for row in range(len(block)):
                 totals[first + row] += value[nodes[row]]
     return totals
+
+
+@kernel
+def _flatten(roots: Ints, children: NDArray[np.uint32]) -> tuple[Ints, NDArray[np.uint32], Ints, bool]:
+    """Each tree's splits, the bits that each spares, its leaves in order, and whether they all had room."""
+    splits, leaves = np.zeros((len(roots), _MOST_LEAVES), np.int64), np.zeros((len(roots), _MOST_LEAVES), np.int64)
+    spared, leftmost = np.full(splits.shape, 0xFFFFFFFF, np.uint32), np.zeros(_MOST_LEAVES, np.int64)
+    for tree, root in enumerate(roots):
+        pending, split, leaf = [(root, -1)], 0, 0  # a node, and the split whose right child it is
+        while pending:
+            node, parent = pending.pop()
+            if parent >= 0:
+                spared[tree, parent] = ~((1 << leaf) - (1 << leftmost[parent]))
+            if children[node, 0] == node:
+                leaves[tree, leaf], leaf = node, leaf + 1
+            elif split + 1 == _MOST_LEAVES:
+                return splits, spared, leaves, False
+            else:
+                splits[tree, split], leftmost[split] = node, leaf
+                pending.extend([(np.int64(children[node, 1]), split), (np.int64(children[node, 0]), -1)])
+                split += 1
+    return splits, spared, leaves, True
+
+
+@kernel
+def _sift(
+    rows: NDArray[np.float32],
+    feature: NDArray[np.uint32],
+    threshold: NDArray[np.float32],
+    spared: NDArray[np.uint32],
+    value: NDArray[np.float32],
+) -> Floats:
+    """Every split is tried on a block of rows at once, in vector instructions. Spelled out four at a time, the splits
+    stay in registers; as a loop they do not vectorise."""
+    totals, left = np.zeros(len(rows)), np.empty(_LANES, np.uint32)
+    columns = np.zeros((rows.shape[1], _LANES), np.float32)
+    for first in range(0, len(rows), _LANES):
+        block, total = rows[first : first + _LANES], totals[first : first + _LANES]
+        for row in range(len(block)):
+            for column in range(len(columns)):
+                columns[column, row] = block[row, column]
+        for tree in range(len(feature)):
+            left[:] = 0xFFFFFFFF
+            for at in range(0, _MOST_LEAVES, 4):
+                a, b, c, d = (tree, at), (tree, at + 1), (tree, at + 2), (tree, at + 3)
+                tested = (columns[feature[a]], columns[feature[b]], columns[feature[c]], columns[feature[d]])
+                limits = (threshold[a], threshold[b], threshold[c], threshold[d])
+                bits = (spared[a], spared[b], spared[c], spared[d])
+                for row in range(_LANES):
+                    some = left[row]
+                    some = np.uint32(some & bits[0]) if tested[0][row] > limits[0] else some
+                    some = np.uint32(some & bits[1]) if tested[1][row] > limits[1] else some
+                    some = np.uint32(some & bits[2]) if tested[2][row] > limits[2] else some
+                    left[row] = np.uint32(some & bits[3]) if tested[3][row] > limits[3] else some
+            for row in range(len(block)):
+                total[row] += value[tree, trailing_zeros(left[row])]
+    return totals
+
+
+def _comb(leaves: int) -> Any:
+    leaf = {"leaf_value": 0.0}
+    return (
+        {"split_feature": 0, "threshold": 0, "left_child": leaf, "right_child": _comb(leaves - 1)}
+        if leaves > 1
+        else leaf
+    )
+
+
+LARGE_TREE = Trees.from_booster([{"tree_structure": _comb(_MOST_LEAVES + 1)}])
+"""The smallest that is walked, for warming that kernel."""

@@ -21,7 +21,7 @@ from knowtrace_models import (
     train,
 )
 from knowtrace_models.log import UNKNOWN, make_asks, student_bounds
-from knowtrace_models.protocol import blank_states
+from knowtrace_models.protocol import blank_states, states_in_place
 from knowtrace_models.replay import replay
 from knowtrace_models.storage import parts
 
@@ -86,6 +86,19 @@ def test_a_batch_equals_its_single_pairs(model):
     asks = make_asks(random.integers(80, size=60), random.integers(-1, 40, size=60), LOG["time"].max())
     singly = [model.predictor.run(states, asks[row : row + 1], CATALOGUE)[0] for row in range(len(asks))]
     assert model.predictor.run(states, asks, CATALOGUE) == pytest.approx(singly, abs=1e-6)
+
+
+def test_states_can_be_asked_where_they_lie(model):
+    lengths = np.diff(student_bounds(LOG))
+    states, sizes = blank_states(model.predictor, lengths), model.predictor.state_size(lengths)
+    model.predictor.run(states, LOG, CATALOGUE)
+    apart = [each.copy() for each in np.split(states.values, states.start[1:])]
+    far_away = apart[3] = np.append(apart[3], np.zeros(2**23))  # the allocator maps so large a block elsewhere
+    asks = make_asks(np.arange(160) % 80, np.arange(160) % 41 - 1, LOG["time"].max())
+    in_place = states_in_place(np.array([each.ctypes.data for each in apart]), sizes, lengths)
+    assert np.array_equal(*(model.predictor.run(each, asks, CATALOGUE) for each in (in_place, states)))
+    apart[3] = far_away[: sizes[3]]
+    assert np.concatenate(apart).tobytes() == states.values.tobytes()
 
 
 def test_stepping_a_state_equals_rebuilding_it(model):

@@ -79,10 +79,13 @@ def test_the_cell_equals_its_equations():
         hidden = keep * hidden + (1 - keep) * np.tanh(given[10:] + reset * own)
 
 
-def test_exported_trees_equal_lightgbms():
+@pytest.mark.parametrize("leaves", [2, 31, 32, 33])  # beyond 32, another kernel serves them
+def test_exported_trees_equal_lightgbms(leaves):
     rows = np.random.default_rng(0).normal(size=(3000, 4)).round(1).astype(np.float32)
-    settings = {"objective": "binary", "verbosity": -1, "use_missing": False}
-    booster = lightgbm.train(settings, lightgbm.Dataset(rows, rows[:, 0] * rows[:, 1] > 0), 20)
+    settings = {"objective": "binary", "verbosity": -1, "use_missing": False, "num_leaves": leaves}
+    correct = rows[:, 0] * rows[:, 1] > np.random.default_rng(1).normal(size=3000)
+    booster = lightgbm.train(settings, lightgbm.Dataset(rows, correct), 20)
+    assert max(tree["num_leaves"] for tree in booster.dump_model()["tree_info"]) == leaves
     trees = Trees.from_booster(booster.dump_model()["tree_info"])
     assert trees.total(rows) == pytest.approx(booster.predict(rows, raw_score=True), abs=1e-5)
     assert trees.first(3).total(rows) == pytest.approx(booster.predict(rows, raw_score=True, num_iteration=3), abs=1e-5)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knowtrace_models.arrays import Floats, Ints, bounded_logit, running_totals, sigmoid
+from knowtrace_models.arrays import Floats, Ints, bounded_logit, running_totals, sigmoid, sums
 from knowtrace_models.bias import BIAS, BiasParams
 from knowtrace_models.blends.members import cost_of_members, fit_members
 from knowtrace_models.catalogue import Catalogue
@@ -47,7 +47,7 @@ class Mixture:
             fits[answered] = -np.logaddexp(0, logits[answered] * (1 - 2 * steps["correct"][answered]))
             slots = states.start[student] + place
             beliefs.append(self.log_shares[place] + states.values[slots] + running_totals(student, fits))
-            np.add.at(states.values, slots, fits)
+            states.values[states.start + place] += sums(student, fits, len(states.start))
             chances.append(sigmoid(logits))
         weights = np.exp(beliefs - np.max(beliefs, axis=0))
         return bounded_logit((weights * chances).sum(axis=0) / weights.sum(axis=0), 1e-12)

@@ -21,7 +21,7 @@ from knowtrace_models.forest.ranking import Measure, measure
 from knowtrace_models.forest.scaling import Scaling
 from knowtrace_models.log import first_copies
 from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Params, Recipe, Shape, Tried
-from knowtrace_models.trees import Trees
+from knowtrace_models.trees import LARGE_TREE, Trees
 
 _FOLDS = 10
 _MOST_ROWS = 1_000_000
@@ -141,16 +141,8 @@ def _cost(params: ForestParams, shape: Shape) -> Cost:
     )
 
 
-_NO_COUNTS, _NODES = np.zeros((0, 2)), np.zeros(1, np.uint32)
-_STUMP = Trees(
-    np.zeros(1, np.int64),
-    np.zeros(1, np.int64),
-    _NODES,
-    np.zeros(1, np.float32),
-    np.zeros((1, 2), np.uint32),
-    np.zeros(1, np.float32),
-)
-_EXAMPLE = Forest(Scaling(_NO_COUNTS, _NO_COUNTS, _NO_COUNTS, 0.5, 0), True, np.arange(2), Votes(_STUMP), 1.0, 0.0)
+_NO_COUNTS = np.zeros((0, 2))
+_EXAMPLE = Forest(Scaling(_NO_COUNTS, _NO_COUNTS, _NO_COUNTS, 0.5, 0), True, np.arange(2), Votes(LARGE_TREE), 1.0, 0.0)
 FOREST = Kind(
     "forest",
     "A random forest over toughness scores and the student's earlier work.",

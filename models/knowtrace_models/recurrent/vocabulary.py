@@ -66,23 +66,23 @@ _Tagged = tuple[Ints, Ints, Ints, Ints]
 
 @kernel
 def _bags(questions: Ints, own: Ints, skills: _Tagged, path: _Tagged) -> tuple[Ints, Ints, NDArray[np.float32]]:
-    most = len(questions)
+    """A step has a place for its question and for each of its tags. One without an embedding has the weight 0."""
+    lengths = np.ones(len(questions), np.int64)
     for _, count, _, _ in (skills, path):
-        for question in questions:
-            most += count[question] if 0 <= question < len(count) else 0
-    bounds, rows, weights = np.zeros(len(questions) + 1, np.int64), np.empty(most, np.int64), np.ones(most, np.float32)
-    size = 0
+        for step, question in enumerate(questions):
+            lengths[step] += count[question] if 0 <= question < len(count) else 0
+    bounds = np.append(0, np.cumsum(lengths))
+    rows, weights, free = np.zeros(bounds[-1], np.int64), np.zeros(bounds[-1], np.float32), bounds[:-1] + 1
     for step, question in enumerate(questions):
-        if 0 <= question < len(own) and own[question] >= 0:
-            rows[size] = own[question]
-            size += 1
-        for start, count, numbers, table in (skills, path):
-            if 0 <= question < len(count):
-                for tag in numbers[start[question] : start[question] + count[question]]:
-                    if tag < len(table) and table[tag] >= 0:
-                        rows[size], weights[size] = table[tag], 1 / np.sqrt(count[question])
-                        size += 1
-        bounds[step + 1] = size
+        if 0 <= question < len(own):
+            rows[bounds[step]], weights[bounds[step]] = own[question], own[question] >= 0
+    for start, count, numbers, table in (skills, path):
+        for step, question in enumerate(questions):
+            for place in range(count[question] if 0 <= question < len(count) else 0):
+                tag = numbers[start[question] + place]
+                if tag < len(table) and table[tag] >= 0:
+                    rows[free[step]], weights[free[step]] = table[tag], 1 / np.sqrt(count[question])
+                free[step] += 1
     return bounds, rows, weights
 
 
@@ -90,6 +90,10 @@ def _bags(questions: Ints, own: Ints, skills: _Tagged, path: _Tagged) -> tuple[I
 def _transfer(bounds: Ints, rows: Ints, weights: Reals, steps: Reals, embeddings: Reals, back: bool) -> None:
     for step in range(len(steps)):
         for place in range(bounds[step], bounds[step + 1]):
-            source, target = (steps[step], embeddings[rows[place]]) if back else (embeddings[rows[place]], steps[step])
-            for j in range(len(target)):
-                target[j] += weights[place] * source[j]
+            row, weight = rows[place], weights[place]
+            if weight and back:
+                for j in range(steps.shape[1]):
+                    embeddings[row, j] += weight * steps[step, j]
+            elif weight:
+                for j in range(steps.shape[1]):
+                    steps[step, j] += weight * embeddings[row, j]

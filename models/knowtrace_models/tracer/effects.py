@@ -7,6 +7,8 @@ from what the more general contexts have left unexplained, so that the joint eff
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +26,7 @@ EFFECTS = (*CONTEXTS, "all_contexts", *(f"{CONTEXTS[context]}_seen" for context 
 _LEAST_SEEN = 2
 _MOST_KEPT = 400_000
 _OWN_SHRINKAGE, _JOINT_SHRINKAGE = 3.0, 12.0
+_KEYS_AT_ONCE = 2048
 _LAST = len(CONTEXTS) - 1
 
 
@@ -37,7 +40,11 @@ class Effects:
 
     def of(self, keys: Ints, strengths: NDArray[np.float32]) -> NDArray[np.float32]:
         """The columns of EFFECTS."""
-        return _read(self.values, _places(self.keys, keys, False), strengths)
+        return _read(self.values, _places(self.keys, self._sieve, keys), strengths)
+
+    @cached_property
+    def _sieve(self) -> NDArray[np.uint64]:
+        return _sieve_of(self.keys)
 
 
 class Evidence:
@@ -49,9 +56,8 @@ class Evidence:
         least = np.partition(counts, -_MOST_KEPT)[-_MOST_KEPT] + 1 if len(counts) > _MOST_KEPT else 0
         self._least = max(int(least), _LEAST_SEEN)
         kept = distinct[counts >= self._least]
-        self._keys = np.zeros(len(kept) * 3 // 2 + 1, np.int64)
-        _places(self._keys, kept.reshape(-1, 1), True)
-        self._places, self._strengths = _places(self._keys, keys, False).T.copy(), strengths.T.copy()
+        self._keys = _table_of(kept)
+        self._places, self._strengths = _places(self._keys, _sieve_of(self._keys), keys).T.copy(), strengths.T.copy()
 
     def effects(self, rows: Mask, correct: Floats, chance: Floats) -> Effects:
         surprise, weight = (
@@ -63,18 +69,55 @@ class Evidence:
 
 
 @kernel
-def _places(table: Ints, keys: Ints, insert: bool) -> NDArray[np.int32]:
-    """-1 for a key that the table lacks."""
-    places = np.empty(keys.shape, np.int32)
-    for row in range(len(keys)):
-        for column, key in enumerate(keys[row]):
-            place = (key >> 31) * len(table) >> 32
-            while key and table[place] != key and table[place]:
-                place = place + 1 if place + 1 < len(table) else 0
-            if insert:
-                table[place] = key
-            places[row, column] = place if key and table[place] else -1
-    return places
+def _probe(table: Ints, key: int) -> int:
+    """The key's place, or the free one that it would take."""
+    place = (key >> 31) * len(table) >> 32
+    while table[place] != key and table[place]:
+        place = place + 1 if place + 1 < len(table) else 0
+    return place
+
+
+@kernel
+def _table_of(keys: Ints) -> Ints:
+    table = np.zeros(len(keys) * 3 // 2 + 1, np.int64)
+    for key in keys:
+        table[_probe(table, key)] = key
+    return table
+
+
+@kernel
+def _mark(key: int, words: int) -> tuple[int, Any]:
+    """A word of the sieve, and two bits in it."""
+    return (key >> 31) * words >> 32, np.uint64(1 << (key >> 1 & 63) | 1 << (key >> 7 & 63))
+
+
+@kernel
+def _sieve_of(table: Ints) -> NDArray[np.uint64]:
+    """A Bloom filter, small enough for the processor's cache. It spares most absent keys their walk of the table."""
+    sieve = np.zeros(len(table) // 8 + 1, np.uint64)
+    for key in table[table != 0]:
+        word, bits = _mark(key, len(sieve))
+        sieve[word] |= bits
+    return sieve
+
+
+@kernel
+def _places(table: Ints, sieve: NDArray[np.uint64], keys: Ints) -> NDArray[np.int32]:
+    """-1 for a key that the table lacks. The first two passes have no branch, so their loads from memory overlap."""
+    flat, places, likely = keys.ravel(), np.full(keys.size, -1, np.int32), np.empty(_KEYS_AT_ONCE, np.int64)
+    for first in range(0, len(flat), _KEYS_AT_ONCE):
+        passed = displaced = 0
+        for at in range(first, min(first + _KEYS_AT_ONCE, len(flat))):
+            word, bits = _mark(flat[at], len(sieve))
+            likely[passed] = at
+            passed += (sieve[word] & bits == bits) & (flat[at] != 0)
+        for at in likely[:passed]:
+            places[at], likely[displaced] = (flat[at] >> 31) * len(table) >> 32, at
+            displaced += table[places[at]] != flat[at]
+        for at in likely[:displaced]:
+            place = _probe(table, flat[at])
+            places[at] = place if table[place] else -1
+    return places.reshape(keys.shape)
 
 
 @kernel

@@ -1,14 +1,20 @@
-"""A cache that is bounded in bytes and drops what was used least recently."""
+"""What a server remembers between requests."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from knowtrace_models.arrays import Floats, Ints
+
 _Value = TypeVar("_Value")
 
 
 class Cache(Generic[_Value]):
+    """It is bounded in bytes, and drops what was used least recently."""
+
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self.bytes = most_bytes, 0
         self._entries: OrderedDict[Hashable, tuple[_Value, int]] = OrderedDict()
@@ -41,3 +47,22 @@ class Cache(Generic[_Value]):
         with self._lock:
             for key in list(filter(unwanted, self._entries)):
                 self.bytes -= self._entries.pop(key)[1]
+
+
+class Memo:
+    """Rows by question number, each worked out when it is first wanted. They hold for as long as `key` does."""
+
+    def __init__(self, key: Hashable, questions: int, width: int) -> None:
+        self.key, self._lock = key, threading.Lock()
+        self._rows, self._known = np.empty((questions + 1, width)), np.zeros(questions + 1, np.bool_)  # -1 has one too
+
+    def of(self, questions: Ints, work_out: Callable[[Ints], Floats]) -> Floats:
+        if questions.max(initial=-1) >= len(self._known) - 1:  # added since this was made
+            return work_out(questions)
+        if len(missing := questions[~self._known[questions]]):
+            missing = np.unique(missing)
+            found = work_out(missing)
+            with self._lock:
+                self._rows[missing], self._known[missing] = found, True
+        with self._lock:
+            return self._rows.take(questions, axis=0)

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from knowtrace.errors import ConflictError, NotFoundError, UnavailableError, shown
 from knowtrace.inputs import Mention
-from knowtrace.predict.cache import Cache
+from knowtrace.predict.cache import Cache, Memo
 from knowtrace.replies import ModelName
 from knowtrace.store import Connection, aliases, catalogue, courses, erasures, histories, students, versions
 from knowtrace.store.catalogue import SkillRow
@@ -17,7 +18,7 @@ from knowtrace.store.courses import CourseRow
 from knowtrace_models import Catalogue, ModelError, TrainedModel
 from knowtrace_models.arrays import Floats, Ints, Mask, look_up
 from knowtrace_models.catalogue import Tags
-from knowtrace_models.forecast import Counts
+from knowtrace_models.forecast import Counts, newcomers_chance
 from knowtrace_models.insight.gauge import Gauge, Scale
 from knowtrace_models.log import UNKNOWN, Log, places_in_time
 from knowtrace_models.storage import NewerFormatError
@@ -47,8 +48,13 @@ class _Questions:
     catalogue: Catalogue
     status: NDArray[np.int8]
     size: int
-    counts: dict[int, dict[int, tuple[int, int]]] = field(default_factory=dict)
-    """Under the one stamp of the course for which they hold."""
+    memos: dict[str, Memo] = field(default_factory=dict)
+
+    def memo(self, name: str, key: object, width: int) -> Memo:
+        memo = self.memos.get(name)
+        if not memo or memo.key != key:
+            memo = self.memos[name] = Memo(key, len(self.status), width)
+        return memo
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,10 @@ class Context:
     names: dict[int, str]
     status: NDArray[np.int8]
     """By question number: 0 if it has been removed, and else _RETIRED or _OFFERED."""
-    counts: dict[int, tuple[int, int]]
+    counts: Memo
     """Those that have been read since the course's last write."""
+    chances: Memo
+    """A newcomer's, under this version and catalogue."""
     quick: bool
 
     @property
@@ -108,16 +116,21 @@ class Context:
         return log if at is None else log[: places_in_time(log).searchsorted(at, "right")]
 
     def question_numbers(self, question_ids: Sequence[str]) -> list[int]:
-        number = self.numbers.get
-        return [number(question_id, UNKNOWN) for question_id in question_ids]
+        return list(map(self.numbers.get, question_ids, repeat(UNKNOWN)))
 
     def question_counts(self, questions: Ints) -> Floats:
         """A row of correct responses and all responses for each question."""
-        asked: list[int] = questions.tolist()
-        if unread := set(asked) - self.counts.keys():
-            found = catalogue.counts(self.connection, self.course.id, unread)
-            self.counts.update({question: found.get(question, (0, 0)) for question in unread})
-        return np.array([self.counts[question] for question in asked], np.float64)
+
+        def read(unread: Ints) -> Floats:
+            found = catalogue.counts(self.connection, self.course.id, unread.tolist())
+            return np.array([found.get(question, (0, 0)) for question in unread.tolist()], np.float64)
+
+        return self.counts.of(questions, read)
+
+    def for_newcomer(self, questions: Ints) -> Floats:
+        model = self.model
+        assert model
+        return self.chances.of(questions, lambda new: newcomers_chance(model, self.catalogue, new)[:, None])[:, 0]
 
     def group_priors(self, student_ids: Sequence[str]) -> list[float] | None:
         """None where the model knows no groups."""
@@ -147,15 +160,14 @@ class Context:
         paths = catalogue.number_paths(
             self.connection, self.course.id, [m.path or () for m in new.values()], create=False
         )
-        numbers = {
-            name: number
-            for number, name in enumerate(new, max(self.course.next_question, len(self.catalogue.skills.count)))
-        }
+        first = max(self.course.next_question, len(self.catalogue.skills.count))
+        numbers = {name: number for number, name in enumerate(new, first)}
         return replace(
             self,
             catalogue=self.catalogue.updated(list(numbers.values()), skills, paths),
             numbers={name: self.numbers[name] for name in mentions if name not in new} | numbers,
-            counts=dict.fromkeys([UNKNOWN, *numbers.values()], (0, 0)),
+            counts=Memo(None, first + len(new), 2),
+            chances=Memo(None, first + len(new), 1),
         )
 
 
@@ -194,9 +206,6 @@ class Contexts:
             with self._loading:
                 model = self._load(connection, course, version) if version else None
                 questions = self._current_questions(connection, course, None)
-        if (counts := questions.counts.get(course.stamp)) is None:
-            questions.counts.clear()
-            counts = questions.counts[course.stamp] = {UNKNOWN: (0, 0)}
         return Context(
             connection,
             course,
@@ -206,7 +215,8 @@ class Contexts:
             questions.numbers,
             questions.names,
             questions.status,
-            counts,
+            questions.memo("counts", course.stamp, 2),
+            questions.memo("chances", version, 1),
             quick,
         )
 

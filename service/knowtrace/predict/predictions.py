@@ -21,7 +21,7 @@ from knowtrace.errors import NotFoundError, UnavailableError
 from knowtrace.inputs import Mention, Pair
 from knowtrace.predict.context import Context, Contexts, DamagedError, NotQuickError
 from knowtrace.predict.rewind import rewind
-from knowtrace.predict.students import Students, join_states
+from knowtrace.predict.students import Roll, Students
 from knowtrace.store import Database
 from knowtrace_models.forecast import Basis, Counts, Forecast, forecast, needs_counts
 from knowtrace_models.log import make_asks
@@ -117,35 +117,27 @@ class Predictions:
     def _forecast(
         self, context: Context, student_ids: list[str], question_ids: list[str], times: list[float | None]
     ) -> Forecast:
-        model, places = (
-            context.model,
-            {student_id: place for place, student_id in enumerate(dict.fromkeys(student_ids))},
-        )
-        distinct = list(places)
-        students = self._students.current(context, distinct)
-        who, at = np.array([places[student_id] for student_id in student_ids]), np.array(times, np.float64)
-        asks = make_asks(who, context.question_numbers(question_ids), np.where(np.isnan(at), time.time(), at))
-        _, right, total, latest, _, _, group_prior = zip(*students, strict=True)
+        model, distinct = context.model, list(dict.fromkeys(student_ids))
+        places = dict(zip(distinct, itertools.count()))
+        students = Roll(self._students.current(context, distinct))
+        who, now = np.array(list(map(places.__getitem__, student_ids))), time.time()
+        at = np.array(times, np.float64) if times.count(None) < len(times) else np.full(len(times), np.nan)
+        asks = make_asks(who, context.question_numbers(question_ids), np.where(np.isnan(at), now, at))
 
-        logits = np.zeros(len(asks))
-        if model:
-            logits = model.predictor.run(
-                join_states(model.predictor, students, np.array(total)), asks, context.catalogue
-            )
-        student = np.array([right, total], np.float64).T[who]
+        logits = students.ask(model.predictor, asks, context.catalogue) if model else np.zeros(len(asks))
+        student = np.array([students.right, students.total], np.float64).T[who]
         course = np.array([[context.course.correct_responses, context.course.responses]], np.float64).repeat(
             len(asks), 0
         )
         question = np.zeros((len(asks), 2))
 
-        if len(past := np.flatnonzero(at < np.array(latest)[who])):
+        if len(past := np.flatnonzero(at < students.latest[who])):
             logits[past], later, later_on_question = rewind(context, distinct, asks.take(past))
             student[past] -= later
             course[past] -= later
             question[past] -= later_on_question
         if len(counted := np.flatnonzero(needs_counts(model, asks["question"]))):
             question[counted] += context.question_counts(asks["question"][counted])
-        counts = [Counts(*both.T) for both in (student, question, course)]
-        return forecast(
-            model, context.catalogue, asks, logits, counts[0], counts[1], counts[2], np.array(group_prior)[who]
-        )
+        own, asked, whole = (Counts(*both.T) for both in (student, question, course))
+        prior = students.group_prior[who]
+        return forecast(model, context.catalogue, asks, logits, own, asked, whole, prior, context.for_newcomer)

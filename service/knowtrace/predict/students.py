@@ -1,6 +1,7 @@
 """Students' states. A state is derived from the student's responses under one version, and is only ever a cache."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +9,22 @@ import numpy as np
 from knowtrace import metrics
 from knowtrace.predict.cache import Cache
 from knowtrace.predict.context import Context
-from knowtrace_models.arrays import Ints, sums
+from knowtrace_models.arrays import Floats, Ints, sums
+from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.log import Log
-from knowtrace_models.protocol import Predictor, States
+from knowtrace_models.protocol import Predictor, States, blank_states, states_in_place
 
 STUDENTS_AT_ONCE = 250
-_BYTES_PER_ENTRY = 500
+_BYTES_PER_ENTRY = 650
 _LEAST_CAPACITY = 16
 _LOOK_UPS = [metrics.STATES.labels(result) for result in ("hit", "miss")]
 
 
 class Student(NamedTuple):
-    state: bytes
-    """Empty for a blank one."""
+    state: Floats | None
+    """None for a blank one. It never changes, so threads can share it."""
+    address: int
+    """Of the state in memory, or 0."""
     right: int
     total: int
     latest: float
@@ -31,7 +35,7 @@ class Student(NamedTuple):
     group_prior: float = 0.0
 
 
-_BLANK = Student(b"", 0, 0, -np.inf, 0, 0)
+_BLANK = Student(None, 0, 0, 0, -np.inf, 0, 0)
 
 
 def _capacity(responses: Ints) -> Ints:
@@ -42,10 +46,28 @@ def _capacity(responses: Ints) -> Ints:
 
 def join_states(predictor: Predictor, students: Sequence[Student], responses: Ints) -> States:
     """A copy of the students' states, where each has room for so many `responses`."""
-    capacity = _capacity(responses)
-    sizes = predictor.state_size(capacity)
-    parts = [student.state or bytes(8 * size) for student, size in zip(students, sizes.tolist(), strict=True)]
-    return States(np.frombuffer(bytearray().join(parts)), np.cumsum(sizes) - sizes, capacity)
+    states = blank_states(predictor, _capacity(responses))
+    for start, student in zip(states.start.tolist(), students, strict=True):
+        if student.state is not None:
+            states.values[start : start + len(student.state)] = student.state
+    return states
+
+
+class Roll:
+    """Some students as columns."""
+
+    def __init__(self, students: list[Student]) -> None:
+        self._states, addresses, right, total, latest, _, _, priors = zip(*students, strict=True)
+        self._addresses, self.right, self.total = np.array([addresses, right, total], np.int64)
+        self.latest, self.group_prior = np.array([latest, priors], np.float64)
+
+    def ask(self, predictor: Predictor, asks: Log, catalogue: Catalogue) -> Floats:
+        capacity, addresses = _capacity(self.total), self._addresses
+        sizes = predictor.state_size(capacity)
+        if not addresses.all():
+            blank = np.zeros(sizes[addresses.argmin()])
+            addresses = np.where(addresses, addresses, blank.ctypes.data)
+        return predictor.run(states_in_place(addresses, sizes, capacity), asks, catalogue)
 
 
 class Students:
@@ -58,10 +80,11 @@ class Students:
     def current(self, context: Context, student_ids: Sequence[str]) -> list[Student]:
         """Each student with every response up to the course's stamp. The ids are distinct."""
         course, version = context.course, context.version
-        cached = self._cache.get_many([(course.id, version, student_id) for student_id in student_ids])
-        students = [s if s and s.epoch == course.epoch and s.stamp <= course.stamp else _BLANK for s in cached]
-        behind = [place for place, student in enumerate(students) if student.stamp < course.stamp]
-        missed = sum(student is _BLANK for student in students)
+        cached = self._cache.get_many(zip(repeat(course.id), repeat(version), student_ids))
+        stamp, epoch = course.stamp, course.epoch
+        students = [s if s and s.epoch == epoch and s.stamp <= stamp else _BLANK for s in cached]
+        behind = [place for place, student in enumerate(students) if student.stamp < stamp]
+        missed = sum(students[place] is _BLANK for place in behind)
         for counter, count in zip(_LOOK_UPS, (len(students) - missed, missed), strict=True):
             if count:
                 counter.inc(count)
@@ -73,7 +96,9 @@ class Students:
                 caught_up = [s._replace(group_prior=prior) for s, prior in zip(caught_up, priors, strict=True)]
             for place, student in zip(places, caught_up, strict=True):
                 students[place] = student
-                size = _BYTES_PER_ENTRY + len(student_ids[place]) + len(student.state)
+                size = (
+                    _BYTES_PER_ENTRY + len(student_ids[place]) + (0 if student.state is None else student.state.nbytes)
+                )
                 self._cache.put((course.id, version, student_ids[place]), student, size)
         return students
 
@@ -104,11 +129,12 @@ def _advance(context: Context, students: list[Student], news: Log) -> list[Stude
     right = np.array([student.right for student in students]) + sums(who, news["correct"], count).astype(np.int64)
     latest = np.array([student.latest for student in students])
     np.fmax.at(latest, who, news["time"])
-    states = [b""] * count
+    states: list[Floats | None] = [None] * count
     if context.model:
         joined = join_states(context.model.predictor, students, totals)
         context.model.predictor.run(joined, news, context.catalogue)
         bounds = [*joined.start.tolist(), len(joined.values)]
-        states = [joined.values[bounds[i] : bounds[i + 1]].tobytes() if totals[i] else b"" for i in range(count)]
-    columns = zip(states, right.tolist(), totals.tolist(), latest.tolist(), strict=True)
+        states = [joined.values[bounds[i] : bounds[i + 1]].copy() if totals[i] else None for i in range(count)]
+    addresses = [0 if state is None else state.ctypes.data for state in states]
+    columns = zip(states, addresses, right.tolist(), totals.tolist(), latest.tolist(), strict=True)
     return [Student(*values, context.course.stamp, context.course.epoch) for values in columns]
