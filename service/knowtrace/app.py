@@ -15,6 +15,7 @@ from knowtrace.api.description import describe
 from knowtrace.api.problems import answer_with_problems
 from knowtrace.api.request_log import RequestLog
 from knowtrace.api.routing import Services
+from knowtrace.api.shortcut import Shortcut
 from knowtrace.console import site
 from knowtrace.errors import UnavailableError
 from knowtrace.ingest.responses import Ingest
@@ -57,7 +58,6 @@ def create_app(settings: Settings) -> FastAPI:
         title="knowtrace",
         version=version("knowtrace"),
         description="How likely is a student to answer a question correctly? Press Authorize and paste a key.",
-        # Routes are matched in this order, so the busiest come first.
         routes=[*(route for part in _PARTS for route in part.router.routes), *site.routes()],
         lifespan=lifespan,
         redirect_slashes=False,  # most clients drop the body, or the whole request, at a redirect
@@ -68,6 +68,7 @@ def create_app(settings: Settings) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.services = services
+    app.add_middleware(Shortcut, tutoring.router.routes)
     app.add_middleware(RequestLog)
     app.add_middleware(xapi.VersionHeader)
     if settings.cors_origins:

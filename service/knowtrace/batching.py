@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from knowtrace.errors import UnavailableError
 
+_IDLE_TURNS, _MOST_TURNS = 3, 12
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -15,8 +16,8 @@ _Result = TypeVar("_Result")
 class Batcher(Generic[_Item, _Result]):
     """Hands all the items that are waiting to `handle` at once, on a thread of its own.
 
-    Nothing waits for a batch to fill: items gather only while the last batch is being handled. A batch therefore
-    starts after each of its items arrived, and sees every commit that was acknowledged before them.
+    Nothing waits for a batch to fill: items gather while the last batch is being handled, and while more are coming in.
+    A batch therefore starts after each of its items arrived, and sees every commit that was acknowledged before them.
     `handle` returns a result or an exception for each item.
     """
 
@@ -43,8 +44,19 @@ class Batcher(Generic[_Item, _Result]):
         self._draining = self._draining or loop.create_task(self._drain())
         return await future
 
+    async def _gather(self) -> None:
+        """Let the requests that the server is reading join. Each takes the event loop a few turns to get here."""
+        idle = 0
+        for _ in range(_MOST_TURNS):
+            before = self._weight
+            await asyncio.sleep(0)
+            idle = idle + 1 if self._weight == before else 0
+            if idle == _IDLE_TURNS or self._weight >= self._most_at_once:
+                return
+
     async def _drain(self) -> None:
         while self._waiting:
+            await self._gather()
             items: list[_Item] = []
             futures, taken = [], 0
             while self._waiting and (not items or taken + self._waiting[0][1] <= self._most_at_once):

@@ -3,9 +3,11 @@
 import asyncio
 import time
 
+import numpy as np
+
 from knowtrace.batching import Batcher
 from knowtrace.errors import UnavailableError
-from knowtrace.predict.cache import Cache
+from knowtrace.predict.cache import Cache, Memo
 
 
 def submit_together(handle, items, **limits):
@@ -25,6 +27,20 @@ def submit_together(handle, items, **limits):
 def test_items_that_wait_together_share_a_batch_up_to_its_size():
     results, batches = submit_together(lambda batch: [-item for item in batch], range(5), most_at_once=3)
     assert (results, batches) == ([0, -1, -2, -3, -4], [[0, 1, 2], [3, 4]])
+
+
+def test_items_that_come_a_turn_of_the_loop_apart_share_a_batch():
+    async def run():
+        batcher = Batcher(lambda batch: [len(batch)] * len(batch), most_at_once=100, most_waiting=100)
+
+        async def after(turns):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return await batcher.submit(turns)
+
+        return await asyncio.gather(*map(after, range(0, 8, 2)))
+
+    assert asyncio.run(run()) == [4] * 4
 
 
 def test_one_items_fault_is_not_the_others():
@@ -59,3 +75,15 @@ def test_the_cache_drops_what_was_used_least_recently():
     assert (cache.get_many("abcd"), cache.bytes) == (["A", None, "C", "D"], 30)
     cache.put("a", "huge", 99)
     assert cache.get_many("acd") == ["huge", None, None]
+
+
+def test_a_memo_works_each_question_out_once_and_takes_those_that_came_after_it():
+    memo, asked = Memo("key", questions=3, width=1), []
+
+    def tenfold(questions):
+        asked.append(questions.tolist())
+        return 10.0 * questions[:, None]
+
+    answers = [memo.of(np.array(some), tenfold).ravel().tolist() for some in ([2, -1, 2], [0, 2, -1], [3, 0], [-1])]
+    assert answers == [[20, -10, 20], [0, 20, -10], [30, 0], [-10]]
+    assert asked == [[-1, 2], [0], [3, 0]]

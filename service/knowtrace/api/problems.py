@@ -16,6 +16,7 @@ from knowtrace.logs import request_id
 from knowtrace.replies import Fault, Problem
 
 MEDIA_TYPE = "application/problem+json"
+REFUSED = (KnowtraceError, ClientDisconnect)
 _MOST_FAULTS = 20
 _FAULTS_IN_DETAIL = 3
 _TITLES = {413: "Content Too Large", 422: "Unprocessable Content"}  # RFC 9110's, which Python has from 3.13
@@ -74,17 +75,19 @@ def invalid(error: ValidationError, *, within: str | None = None) -> InvalidErro
     return InvalidError(detail, faults)
 
 
-def answer_with_problems(app: FastAPI) -> None:
-    @app.exception_handler(KnowtraceError)
-    async def known(request: Request, error: KnowtraceError) -> Response:
+async def refusal(request: Request, error: Exception) -> Response:
+    """For one of REFUSED."""
+    if isinstance(error, KnowtraceError):
         return problem(error.status, error.detail, error.faults, error.headers)
+    return problem(400, "The connection closed before the whole body had come.")
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    for kind in REFUSED:
+        app.add_exception_handler(kind, refusal)
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         details = {404: "There is no such route.", 405: f"This route does not take {request.method}."}
         detail = f"{details.get(error.status_code, error.detail)} /docs lists the routes."
         return problem(error.status_code, detail, headers=error.headers)
-
-    @app.exception_handler(ClientDisconnect)
-    async def gone(request: Request, error: ClientDisconnect) -> Response:
-        return problem(400, "The connection closed before the whole body had come.")

@@ -19,6 +19,7 @@ _SQLITE_SETUP = (
     "PRAGMA foreign_keys = ON",
     "PRAGMA secure_delete = ON",  # or an erased student would stay in the file's free pages
     "PRAGMA journal_size_limit = 67108864",
+    "PRAGMA wal_autocheckpoint = 8000",  # a page that many posts touch is copied to the file once
     "PRAGMA cache_size = -16384",
 )
 # Left alone, a connection to a machine that has vanished waits for a quarter of an hour.
