@@ -66,7 +66,7 @@ def fit_linked(fitting: Fitting, fit_scorer: Callable[[Fitting], Predictor]) -> 
     log, random = fitting.log, fitting.random
     held = hold_out(log, random, share=0.1)
     rehearsal = Rehearsal.of(log, thinned(log, held & first_copies(log), _MOST_TO_CALIBRATE_ON, random))
-    scores = replay(fit_scorer(fitting.part(0, 0.45, log[~held])), fitting.catalogue, *rehearsal)
+    scores = replay(fit_scorer(fitting.part(0, 0.45, log.compress(~held))), fitting.catalogue, *rehearsal)
     scored = ~np.isnan(scores)
     # The guess is a curve through the overall rate, where a score and a probability should agree.
     overall = (log["correct"].sum() + 1) / (len(log) + 2)

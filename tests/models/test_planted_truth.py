@@ -137,17 +137,19 @@ def test_a_students_factors_are_their_ridge_regression():
     assert replay(model, course.catalogue, history, make_asks(0, QUESTIONS), np.full(40, 8)) == pytest.approx(expected)
 
 
-def test_grouped_ridge_equals_numpy():
+@pytest.mark.parametrize(("count", "responses", "width"), [(5, 60, 4), (70, 2000, 3), (3, 1000, 26), (40, 400, 2)])
+def test_grouped_ridge_equals_numpy(count, responses, width):
     random = np.random.default_rng(0)
-    groups, others, targets = random.integers(5, size=60), random.integers(9, size=60), random.random(60)
-    features, penalties = random.normal(size=(9, 4)), np.array([0.5, 1, 2, 3])
-    weights, residual = GroupedRidge(groups, others).solve(targets, features, penalties)
-    for group in range(5):
+    groups, others = random.integers(count, size=responses), random.integers(9, size=responses)
+    targets, features, penalties = random.random(responses), random.normal(size=(9, width)), 0.5 + np.arange(width)
+    ridge = GroupedRidge(groups, others)
+    weights = ridge.solve(targets, features, penalties)
+    for group in range(count):
         rows = groups == group
         design = features[others[rows]]
         solver = np.linalg.solve(design.T @ design + np.diag(penalties), design.T)
         assert weights[group] == pytest.approx(solver @ targets[rows])
-        assert residual[rows] == pytest.approx(targets[rows] - design @ weights[group])
+        assert ridge.fitted(weights, features)[rows] == pytest.approx(design @ weights[group])
 
 
 def test_simulated_students_learn_and_forget():

@@ -96,10 +96,11 @@ def _pooled_least_squares(problem: _Problem, fitting: Fitting) -> Iterator[Facto
         penalties = np.append(noise / student_variance, np.full(problem.k, max(problem.l2, _LEAST_PENALTY)))
         bias.step(sums(question, residual, 0) / noise, problem.per_question / noise)
         unexplained = correct - bias.value[question]
-        features[:, 1:], _ = by_question.solve(unexplained - weights[student, 0], weights[:, 1:], penalties[1:])
-        weights, residual = by_student.solve(unexplained, features, penalties)
+        features[:, 1:] = by_question.solve(unexplained - weights[student, 0], weights[:, 1:], penalties[1:])
+        weights = by_student.solve(unexplained, features, penalties)
         yield Factors.of(problem.questions, bias.result(), features, penalties)
 
+        residual = unexplained - by_student.fitted(weights, features)
         determined = problem.per_student / (problem.per_student + penalties[0])
         student_variance = learned_variance(weights[:, 0], determined, _BIAS_SPREAD**2)
         # Only the priors tell a shift of all students from one of all questions, and slowly.
@@ -117,7 +118,7 @@ def _least_squares(problem: _Problem) -> Iterator[Factors]:
 
     def given(other: Floats, rows: Ints, ridge: GroupedRidge) -> Floats:
         features = np.column_stack([np.full(len(other), float(problem.biases)), other[:, 1:]])
-        return ridge.solve(problem.correct - offset - other[rows, 0], features, penalties)[0]
+        return ridge.solve(problem.correct - offset - other[rows, 0], features, penalties)
 
     by_student, by_question = (
         GroupedRidge(problem.student, problem.question),

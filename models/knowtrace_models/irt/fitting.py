@@ -1,18 +1,18 @@
 """Fitting IRT by marginal likelihood: the EM algorithm of Bock and Aitkin (1981), with pooled priors."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from knowtrace_models.arrays import Floats, Ints, scattered
 from knowtrace_models.irt.errors import standard_errors
+from knowtrace_models.irt.outcomes import ABILITIES, Outcomes
 from knowtrace_models.irt.predictor import DISCRIMINATION_RANGE, GUESSING_RANGE, Irt
 from knowtrace_models.log import answered_questions
 from knowtrace_models.pooling import Pool, Pooled
 from knowtrace_models.protocol import Fitting, Params
 
-_ABILITIES = np.linspace(-4.5, 4.5, 37)
 _LONGEST_LEAP = 30.0
 _MOST_EASINESS = 12.0  # without priors, a question that everyone got right would run off to infinity
 
@@ -63,13 +63,9 @@ class _Free:
 
 
 def fit(fitting: Fitting, params: IrtParams) -> Irt:
-    from scipy import sparse
-
     log = fitting.log
     questions, question = answered_questions(log)
-    # A row per student; a column per question for wrong answers, then one per question for right answers.
-    cells = (log["student"], question + len(questions) * log["correct"])
-    outcomes = sparse.csr_array((np.ones(len(log)), cells), (log["student"][-1] + 1, 2 * len(questions)))
+    outcomes = Outcomes(log["student"], question + len(questions) * log["correct"], 2 * len(questions))
 
     def parameter(centre: float, spread: float, *, per_question: bool) -> Pool | _Common | _Free:
         if not per_question:
@@ -92,26 +88,26 @@ def fit(fitting: Fitting, params: IrtParams) -> Irt:
     def em_round(values: Floats) -> Floats:
         knows, chance = _curves(settle(values))
         posterior = _posterior(outcomes, chance)
-        wrongs, rights = np.split(outcomes.T @ posterior, 2)
+        wrongs, rights = np.split(outcomes.by_cell(posterior), 2)
 
         # Fisher scoring, one parameter after another, each allowing for the steps before it.
         attempts, earned = wrongs + rights, knows / chance
         surplus = rights - attempts * chance
         slope, curvature = surplus * earned, attempts * earned**2 * chance * (1 - chance)
         eased = easiness.step(slope.sum(axis=1), curvature.sum(axis=1))
-        gradient = slope @ _ABILITIES - eased * (curvature @ _ABILITIES)
-        sharpened = discrimination.step(gradient, curvature @ _ABILITIES**2, limit=0.5)
+        gradient = slope @ ABILITIES - eased * (curvature @ ABILITIES)
+        sharpened = discrimination.step(gradient, curvature @ ABILITIES**2, limit=0.5)
         if guesses:
             coupling = attempts * earned * (1 - knows)
             gradient = (surplus / chance).sum(axis=1) / (1 - guessing.value)
-            gradient -= eased * coupling.sum(axis=1) + sharpened * (coupling @ _ABILITIES)
+            gradient -= eased * coupling.sum(axis=1) + sharpened * (coupling @ ABILITIES)
             guessing.step(gradient, (attempts * (1 - knows) / chance).sum(axis=1) / (1 - guessing.value), limit=0.05)
 
         # Parameter expansion (Liu, Rubin and Wu, 1998): plain EM crawls along the origin and the unit of the scale.
         # Two imaginary students from the prior keep the scale of a tiny class from collapsing.
         population, students = posterior.sum(axis=0), len(posterior) + 2
-        mean = population @ _ABILITIES / students
-        deviation = np.sqrt((population @ (_ABILITIES - mean) ** 2 + 2) / students)
+        mean = population @ ABILITIES / students
+        deviation = np.sqrt((population @ (ABILITIES - mean) ** 2 + 2) / students)
         rescaled = [easiness.value + discrimination.value * mean, discrimination.value * deviation, guessing.value]
         return settle(np.stack(rescaled))
 
@@ -130,7 +126,7 @@ def fit(fitting: Fitting, params: IrtParams) -> Irt:
     knows, chance = _curves(values)
     variances = np.array([each.own_variance for each in parameters])
     posterior = _posterior(outcomes, chance)
-    errors = standard_errors(outcomes, posterior, _ABILITIES, values, knows, chance, variances, guesses=guesses)
+    errors = standard_errors(outcomes, posterior, values, knows, chance, variances, guesses=guesses)
     return predictor(scattered(questions, errors))
 
 
@@ -152,13 +148,13 @@ def _accelerated(em_round: Callable[[Floats], Floats], values: Floats) -> Iterat
 def _curves(values: Floats) -> tuple[Floats, Floats]:
     """For each question and ability: the chance of knowing the answer, and of giving it."""
     easiness, discrimination, guessing = values[:, :, None]
-    knows = 1 / (1 + np.exp(-(discrimination * _ABILITIES + easiness)))
+    knows = 1 / (1 + np.exp(-(discrimination * ABILITIES + easiness)))
     return knows, np.clip(guessing + (1 - guessing) * knows, 1e-12, 1 - 1e-12)
 
 
-def _posterior(outcomes: Any, chance: Floats) -> Floats:
+def _posterior(outcomes: Outcomes, chance: Floats) -> Floats:
     """The E step: each student's belief over the abilities."""
-    logs = outcomes @ np.log(np.concatenate([1 - chance, chance])) - 0.5 * _ABILITIES**2
+    logs = outcomes.by_student(np.log(np.concatenate([1 - chance, chance]))) - 0.5 * ABILITIES**2
     posterior: Floats = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -50))
     posterior /= posterior.sum(axis=1, keepdims=True)
     return posterior
