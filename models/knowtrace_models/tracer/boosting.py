@@ -1,5 +1,6 @@
-"""Growing the trees. LightGBM measured as accurate as scikit-learn's histogram boosting, and over twice as fast."""
+"""Gradient boosting for log loss. LightGBM's trees measured no more accurate, and took three times as long to grow."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -7,28 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from knowtrace_models.arrays import Mask
-from knowtrace_models.progress import Progress, on_a_cluster
+from knowtrace_models.arrays import Mask, sigmoid, sums
+from knowtrace_models.losses import log_losses
+from knowtrace_models.progress import Progress
 from knowtrace_models.protocol import Params
+from knowtrace_models.tracer.growing import Binned, Node, grow_tree, take_steps
 from knowtrace_models.trees import Trees
 
 MOST_TREES = 400
 _PATIENCE = 25
-_SETTINGS = {
-    "objective": "binary",
-    "num_leaves": 31,
-    "min_data_in_leaf": 100,
-    "lambda_l2": 100,
-    "feature_fraction": 0.3,
-    "max_bin": 63,
-    "bin_construct_sample_cnt": 30_000,
-    "use_missing": False,
-    "enable_bundle": False,
-    "is_enable_sparse": False,
-    "force_col_wise": True,
-    "deterministic": True,
-    "verbosity": -1,
-}
+_FEATURES_PER_TREE = 20
 
 
 class TracerParams(Params):
@@ -58,17 +47,50 @@ def grow(
     progress: Progress,
 ) -> tuple[Trees, list[float]]:
     """Trees that correct the logit in the column `base`, and what the splits on each column gained."""
-    import lightgbm
-    from joblib import effective_n_jobs
+    assert params.learning_rate
+    random, order, count = np.random.default_rng(seed), np.argsort(kept_back, kind="stable"), int((~kept_back).sum())
+    bins, thresholds = Binned.of(rows, order, random)
+    varied = np.flatnonzero(np.isfinite(thresholds[:, 0]))
+    outcomes, logits = correct[order].astype(np.float32), rows[order, base]
+    chance, rounds = _chance(logits), params.trees or MOST_TREES
+    roots: list[Node] = []
+    best, least_loss = 0, np.inf
+    for done in range(rounds if len(varied) else 0):
+        progress(done / rounds)
+        features = random.permutation(varied)[:_FEATURES_PER_TREE]
+        root, labels, steps = grow_tree(bins, features, outcomes[:count], chance[:count], params.depth)
+        roots.append(root)
+        take_steps(logits, labels, params.learning_rate * steps)
+        chance = _chance(logits)
+        loss = log_losses(outcomes[count:], chance[count:]).sum(dtype=np.float64)
+        if loss < least_loss or count == len(rows):
+            best, least_loss = len(roots), loss
+        elif len(roots) - best >= _PATIENCE:
+            break
+    roots = [root for root in roots[:best] if root.children]
+    splits = [node for root in roots for node in root.walk() if node.children]
+    gains = sums(
+        np.array([node.feature for node in splits], np.int64), np.array([node.gain for node in splits]), len(bins)
+    )
+    return _as_trees(roots, thresholds, params.learning_rate), gains.tolist()
 
-    settings = _SETTINGS | {"max_depth": params.depth, "learning_rate": params.learning_rate, "seed": seed % 2**31}
-    settings["num_threads"] = 1 if on_a_cluster() else effective_n_jobs(None)
-    rounds = params.trees or MOST_TREES
-    everything = lightgbm.Dataset(rows, correct, init_score=rows[:, base].copy(), params=settings)
-    callbacks: list[Any] = [lambda now: progress(now.iteration / rounds)]
-    training, validation = everything, []
-    if kept_back.any():
-        training, *validation = (everything.subset(np.flatnonzero(each).tolist()) for each in (~kept_back, kept_back))
-        callbacks.append(lightgbm.early_stopping(_PATIENCE, verbose=False))
-    booster = lightgbm.train(settings, training, rounds, validation, callbacks=callbacks)
-    return Trees.from_booster(booster.dump_model()["tree_info"]), booster.feature_importance("gain").tolist()
+
+def _chance(logits: Any) -> Any:
+    """In single precision, which would round a sure answer's chance to 1."""
+    return sigmoid(np.clip(logits, -14, 14))
+
+
+def _as_trees(roots: Sequence[Node], thresholds: NDArray[np.float32], rate: float) -> Trees:
+    def depth(node: Node) -> int:
+        return max((1 + depth(child) for child in node.children), default=0)
+
+    nodes = [node for root in roots for node in root.walk()]
+    place = {node: number for number, node in enumerate(nodes)}
+    return Trees(
+        np.array([place[root] for root in roots], np.int64),
+        np.array([depth(root) for root in roots], np.int64),
+        np.array([node.feature for node in nodes], np.uint32),
+        np.array([thresholds[node.feature, node.last_bin] for node in nodes], np.float32),
+        np.array([place[child] for node in nodes for child in node.children or (node, node)], np.uint32).reshape(-1, 2),
+        np.array([rate * node.step for node in nodes], np.float32),
+    )
