@@ -139,7 +139,8 @@ def _timed_fit(chosen: Recipe, split: Split) -> tuple[float, TrainedModel]:
 
 
 def _report(work: str, split: Split, ours: Result, peer: str, theirs: Result) -> None:
-    loss, their_loss = (float(log_losses(split.test["correct"], each.scores).mean()) for each in (ours, theirs))
+    losses, their_losses = (log_losses(split.test["correct"], each.scores) for each in (ours, theirs))
+    loss, their_loss, excess = float(losses.mean()), float(their_losses.mean()), losses - their_losses
     ratio = theirs.seconds / ours.seconds
     missed = [name for name, met in (("time", ratio >= _TARGET), ("log loss", loss <= their_loss)) if not met]
     print_row(
@@ -150,6 +151,7 @@ def _report(work: str, split: Split, ours: Result, peer: str, theirs: Result) ->
         peer,
         f"{theirs.seconds:.3g} s",
         their_loss,
+        f"{excess.mean():+.4f} ± {excess.std() / np.sqrt(len(excess)):.4f}",
         f"{ratio:,.1f}",
         f"{_TARGET}: " + (f"missed on {' and '.join(missed)}" if missed else "met"),
     )
@@ -205,8 +207,8 @@ def main() -> None:
     larger = simulated_matrix(4000, 1000, 500_000)
 
     print_table(
-        "One fit on one thread, and the log loss of held-out responses",
-        ["Work", "Data", "Time", "Log loss", "Peer", "Peer's time", "Peer's log loss", "Times as fast", "Target"],
+        "One fit on one thread, and the log loss of held-out responses. The difference has its standard error.",
+        ["Work", "Data", "Time", "Log loss", "Peer", "Its time", "Its log loss", "Difference", "Speed-up", "Target"],
     )
     with threadpool_limits(1):
         for split in (matrix, larger):
