@@ -1,11 +1,13 @@
 """The processes: an HTTP server with its trainer beside it, or a trainer alone."""
 
 import atexit
+import ctypes
 import fcntl
 import gc
 import logging
 import multiprocessing
 import os
+import platform
 import shutil
 import signal
 import socket
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 _GRACE_S = 10
 _RESTART_S = 1
+_M_ARENA_MAX = -8
 _LEAST_KEY_LENGTH = 16
 
 
@@ -53,6 +56,7 @@ def application() -> "FastAPI":
     """What each of uvicorn's worker processes calls."""
     from knowtrace.app import create_app
 
+    _share_one_heap()
     settings = load_settings()
     configure_logging(settings.log_level)
     app = create_app(settings)
@@ -66,6 +70,13 @@ def application() -> "FastAPI":
 def _end_with(parent: BaseProcess) -> None:
     parent.join()
     os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own. Students' states are made on many threads, so each heap would in time
+    grow to the size of the whole cache."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _collect_garbage_seldom() -> None:

@@ -229,6 +229,6 @@ def test_a_state_that_outgrows_its_room_is_rebuilt(database):
     for count in range(1, 40):
         commit(database, [Post("maths", [answer("ada", str(count)), answer("ben", "1")][: 1 + count % 2])])
         with database.read() as connection:
-            context = dataclasses.replace(contexts.open(connection, "maths", None, quick=False), model=model)
+            context = dataclasses.replace(contexts.open(connection, "maths", None), model=model)
             ada = students.current(context, ["ben", "ada"])[1]
         assert join_states(Diary(), [ada], [count]).values[: count + 1].tolist() == [count, *range(count)]

@@ -37,6 +37,9 @@ class Tracer:
 
     def run(self, states: States, steps: Log, catalogue: Catalogue) -> Floats:
         asked, logits = steps["correct"] == ASKED, np.zeros(len(steps))
+        if not asked.any():
+            self.features.advance(states, steps, catalogue)
+            return logits
         rows = self.features.of(states, steps, catalogue).compress(asked, axis=0)
         logits[asked] = rows[:, _BASE] + self.trees.total(rows)
         return logits

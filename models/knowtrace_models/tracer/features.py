@@ -70,6 +70,10 @@ class Features:
         columns = [*trace.columns, effects, profiles, trace.own_profile - profiles[:, 2:], in_context[:, None]]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
+    def advance(self, states: States, responses: Log, catalogue: Catalogue) -> None:
+        """As `of` does, where nothing is asked."""
+        self._trace(states, responses, catalogue)
+
     def _trace(self, states: States, steps: Log, catalogue: Catalogue) -> _Trace:
         own, *shares = shares_of((self.reader, *self.tables), states.after(CONTEXT_SIZE))
         reading, questions = self.reader.read(own, steps, catalogue), steps["question"].copy()

@@ -88,7 +88,7 @@ class Watcher:
 
     def _open(self, connection: Connection, name: str, version: int) -> Context | None:
         with suppress(NotFoundError, ConflictError, DamagedError):  # pruned meanwhile, or damaged
-            return self._contexts.open(connection, name, version, quick=False)
+            return self._contexts.open(connection, name, version)
         return None
 
     def _watch(self, connection: Connection, course: CourseRow, version: int, scored: _Scored) -> None:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +24,25 @@ from knowtrace_models.insight.gauge import Gauge, Scale
 from knowtrace_models.log import UNKNOWN, Log, places_in_time
 from knowtrace_models.storage import NewerFormatError
 
-_QUICK_ROWS = 2000
+_MOST_NEW_QUESTIONS = 2000
 _BYTES_PER_QUESTION = 400
 _RETIRED, _OFFERED = 1, 2
 
 
 class NotQuickError(Exception):
     """The work would hold up the requests that share its thread."""
+
+
+class ColdError(NotQuickError):
+    def __init__(self, student_ids: set[str]) -> None:
+        self.student_ids = student_ids
+
+
+class Pace(NamedTuple):
+    """How much may be read at once on a thread that requests share."""
+
+    rows: int
+    cold_students: int
 
 
 class DamagedError(UnavailableError):
@@ -72,7 +85,7 @@ class Context:
     """Those that have been read since the course's last write."""
     chances: Memo
     """A newcomer's, under this version and catalogue."""
-    quick: bool
+    pace: Pace | None
 
     @property
     def model_name(self) -> ModelName | None:
@@ -92,7 +105,7 @@ class Context:
         if self.model and self.model.survey:
             gauge = self.model.survey.gauge
             new = np.flatnonzero(self.known & (look_up(self.model.seen.total, np.arange(len(self.status)), 0) == 0))[
-                -_QUICK_ROWS:
+                -_MOST_NEW_QUESTIONS:
             ]
             return gauge.with_new(new, Counts(*self.question_counts(new).T), self.catalogue) if len(new) else gauge
         right, total = self.question_counts(np.arange(max(len(self.status), 1))).T
@@ -146,7 +159,7 @@ class Context:
         return [mains.get(name, name) for name in student_ids] if mains else student_ids
 
     def histories(self, seen: dict[str, int]) -> histories.News:
-        news = histories.of_students(self.connection, self.course, seen, _QUICK_ROWS if self.quick else None)
+        news = histories.of_students(self.connection, self.course, seen, self.pace.rows if self.pace else None)
         if news is None:
             raise NotQuickError
         return news
@@ -190,18 +203,18 @@ class Contexts:
             self._questions.drop(lambda key: key in stale)
         return stale
 
-    def open(self, connection: Connection, course_name: str, version: int | None, *, quick: bool) -> Context:
-        """With `quick`, anything that needs much reading raises NotQuickError, now or in the context's methods."""
+    def open(self, connection: Connection, course_name: str, version: int | None, pace: Pace | None = None) -> Context:
+        """With a `pace`, anything that needs more reading raises NotQuickError, now or in the context's methods."""
         course = courses.get(connection, course_name)
         self._erasures.setdefault(course.id, course.erasures)
         if version and version != course.active_version:
             versions.get(connection, course, version)  # it may be cached, and pruned since
         version = version or course.active_version
         model = self._models.get((course.id, version)) if version else None
-        if quick:
+        if pace:
             if version and not model:
                 raise NotQuickError
-            questions = self._current_questions(connection, course, _QUICK_ROWS)
+            questions = self._current_questions(connection, course, pace.rows)
         else:
             with self._loading:
                 model = self._load(connection, course, version) if version else None
@@ -217,7 +230,7 @@ class Contexts:
             questions.status,
             questions.memo("counts", course.stamp, 2),
             questions.memo("chances", version, 1),
-            quick,
+            pace,
         )
 
     def _load(self, connection: Connection, course: CourseRow, version: int) -> TrainedModel:

@@ -1,7 +1,8 @@
-"""Predictions, in two lanes.
+"""Predictions, in three lanes.
 
 Small requests that arrive together are answered together on one thread: they share the check of the course's row and
-one call of the model. Whatever turns out to need much reading, such as a long history or a model to load, moves to a
+one call of the model. When several of their students are not in the cache, as after an activation, those requests move
+to a second such thread. Whatever turns out to need much reading, such as a long history or a model to load, moves to a
 pool of other threads, where it holds up nobody.
 """
 
@@ -10,7 +11,8 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -19,14 +21,15 @@ from knowtrace import metrics, replies
 from knowtrace.batching import Batcher
 from knowtrace.errors import NotFoundError, UnavailableError
 from knowtrace.inputs import Mention, Pair
-from knowtrace.predict.context import Context, Contexts, DamagedError, NotQuickError
+from knowtrace.predict.context import ColdError, Context, Contexts, DamagedError, NotQuickError, Pace
 from knowtrace.predict.rewind import rewind
 from knowtrace.predict.students import Roll, Students
 from knowtrace.store import Database
 from knowtrace_models.forecast import Basis, Counts, Forecast, forecast, needs_counts
 from knowtrace_models.log import make_asks
 
-_QUICK_PAIRS = 2000
+_QUICK_PAIRS, _COLD_PAIRS = 2000, 64
+_QUICK, _COLD = Pace(rows=2000, cold_students=2), Pace(rows=20_000, cold_students=_COLD_PAIRS)
 _MOST_WAITING_PAIRS = 500_000
 _BASES = [cast(replies.Basis, basis.name.lower()) for basis in Basis]
 _COUNTERS = [metrics.PREDICTIONS.labels(basis) for basis in _BASES]
@@ -46,16 +49,21 @@ class Predictions:
         """`on_damage` hears the course and the number of an active version that cannot be loaded."""
         self._database, self._on_damage = database, on_damage
         self._contexts, self._students = Contexts(cache_bytes // 2), Students(cache_bytes)
-        self._quick_lane = Batcher(self._answer_quickly, most_at_once=_QUICK_PAIRS, most_waiting=_MOST_WAITING_PAIRS)
+        self._quick_lane = Batcher(partial(self._answer_together, _QUICK), _QUICK_PAIRS, _MOST_WAITING_PAIRS)
+        self._cold_lane = Batcher(partial(self._answer_together, _COLD), _COLD_PAIRS, _MOST_WAITING_PAIRS)
         self._slow_lane, self._slow_pairs = ThreadPoolExecutor(4), 0
 
     async def predict(self, request: Request) -> replies.Predictions:
         weight = len(request.pairs) + 1
-        if weight <= _QUICK_PAIRS:
-            try:
+        try:
+            if weight <= _QUICK_PAIRS:
                 return await self._quick_lane.submit(request, weight)
-            except NotQuickError:
-                pass
+        except ColdError:
+            if weight <= _COLD_PAIRS:
+                with suppress(NotQuickError):
+                    return await self._cold_lane.submit(request, weight)
+        except NotQuickError:
+            pass
         if self._slow_pairs + weight > _MOST_WAITING_PAIRS:
             raise UnavailableError("The server has too many predictions waiting. Send the request again shortly.")
         self._slow_pairs += weight
@@ -64,7 +72,7 @@ class Predictions:
         finally:
             self._slow_pairs -= weight
 
-    def _answer_quickly(self, requests: list[Request]) -> list[replies.Predictions | Exception]:
+    def _answer_together(self, pace: Pace, requests: list[Request]) -> list[replies.Predictions | Exception]:
         groups: dict[tuple[str, int | None], list[int]] = {}
         for place, request in enumerate(requests):
             groups.setdefault((request.course, request.version), []).append(place)
@@ -72,11 +80,27 @@ class Predictions:
         with self._database.read() as connection:
             for (course, version), places in groups.items():
                 try:
-                    context = self._contexts.open(connection, course, version, quick=True)
-                    answers.update(zip(places, self.answer(context, [requests[p] for p in places]), strict=True))
+                    context = self._contexts.open(connection, course, version, pace)
+                    answers |= self._answer_warm(context, {place: requests[place] for place in places})
                 except (NotQuickError, NotFoundError) as error:
                     answers.update(dict.fromkeys(places, error))
         return [answers[place] for place in range(len(requests))]
+
+    def _answer_warm(
+        self, context: Context, requests: dict[int, Request]
+    ) -> dict[int, replies.Predictions | Exception]:
+        """A request about a student who is too much to read now gets a ColdError, and the others go on without it."""
+        try:
+            return dict(zip(requests, self.answer(context, list(requests.values())), strict=True))
+        except ColdError as error:
+            warm = {
+                place: request
+                for place, request in requests.items()
+                if error.student_ids.isdisjoint(pair["student_id"] for pair in request.pairs)
+            }
+            if len(warm) == len(requests):  # they are asked about by their aliases
+                raise
+            return dict.fromkeys(requests, error) | self._answer_warm(context, warm)
 
     def answer_slowly(self, request: Request, questions: Mapping[str, Mention] | None = None) -> replies.Predictions:
         """On the caller's thread. `questions` places those that the course does not know."""
@@ -87,7 +111,7 @@ class Predictions:
     def context(self, course: str, version: int | None = None) -> Iterator[Context]:
         try:
             with self._database.read() as connection:
-                yield self._contexts.open(connection, course, version, quick=False)
+                yield self._contexts.open(connection, course, version)
         except DamagedError as error:
             if not error.is_newer:  # during an upgrade, that one is sound and this server is out of date
                 self._on_damage(error.course, error.version)

@@ -8,7 +8,7 @@ import numpy as np
 
 from knowtrace import metrics
 from knowtrace.predict.cache import Cache
-from knowtrace.predict.context import Context
+from knowtrace.predict.context import ColdError, Context
 from knowtrace_models.arrays import Floats, Ints, sums
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.log import Log
@@ -84,8 +84,10 @@ class Students:
         stamp, epoch = course.stamp, course.epoch
         students = [s if s and s.epoch == epoch and s.stamp <= stamp else _BLANK for s in cached]
         behind = [place for place, student in enumerate(students) if student.stamp < stamp]
-        missed = sum(students[place] is _BLANK for place in behind)
-        for counter, count in zip(_LOOK_UPS, (len(students) - missed, missed), strict=True):
+        cold = {student_ids[place] for place in behind if students[place] is _BLANK}
+        if context.pace and len(cold) > context.pace.cold_students:
+            raise ColdError(cold)
+        for counter, count in zip(_LOOK_UPS, (len(students) - len(cold), len(cold)), strict=True):
             if count:
                 counter.inc(count)
         for start in range(0, len(behind), STUDENTS_AT_ONCE):
