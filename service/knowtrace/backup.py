@@ -10,7 +10,7 @@ from pathlib import Path
 from knowtrace.errors import SetupError
 from knowtrace.settings import Settings
 from knowtrace.store import Database
-from knowtrace.store.copying import copy_database, require_sound
+from knowtrace.store.copying import copy_database, copy_file, require_sound
 from knowtrace.store.migrate import migrate, require_current
 
 
@@ -30,9 +30,12 @@ def back_up(settings: Settings, path: Path, progress: Callable[[str], None]) -> 
     with closing(Database(settings.database())) as source, _scratch(path.parent) as draft:
         require_current(source)
         with closing(Database(f"sqlite:///{draft}")) as target:
-            migrate(target)
-            copy_database(source, target, progress)
-            target.make_self_contained()
+            if source.is_sqlite:
+                copy_file(source, target)
+            else:
+                migrate(target)
+                copy_database(source, target, progress)
+                target.make_self_contained()
         os.link(draft, path)
 
 

@@ -17,6 +17,7 @@ from knowtrace.cli.output import (
     score_cells,
     settings_text,
 )
+from knowtrace.cli.progress import progress_bar
 
 app = typer.Typer(no_args_is_help=True, help="List model versions, activate one, or roll back.")
 
@@ -102,7 +103,8 @@ def threshold(
 @app.command()
 def questions(context: typer.Context, course: CourseName, version: VersionNumber, as_json: AsJson = False) -> None:
     """List what a version has fitted for each question."""
-    found = list(connect(context).course(course).question_parameters(version))
+    with progress_bar("Reading"):
+        found = list(connect(context).course(course).question_parameters(version))
     if as_json:
         return print_json(found)
     return _print_records(

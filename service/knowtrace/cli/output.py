@@ -29,6 +29,8 @@ def connect(context: typer.Context) -> "Client":
 
 def printable(text: str) -> str:
     """Users' text with its control characters spelled out, so that it cannot steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 

@@ -1,6 +1,7 @@
 """Copying a whole database into an empty one, of either kind, as it stood at one moment."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import sqlalchemy as sa
 
@@ -9,7 +10,7 @@ from knowtrace.store.bulk import put_rows
 from knowtrace.store.database import Database
 from knowtrace.store.schema import courses, keys, metadata, sessions
 
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 2000
 
 
 def copy_database(source: Database, target: Database, progress: Callable[[str], None]) -> None:
@@ -21,16 +22,37 @@ def copy_database(source: Database, target: Database, progress: Callable[[str], 
             writing.execute(table.delete())
         for table in (each for each in metadata.sorted_tables if each is not sessions):
             progress(table.name)
-            kinds = {type(column.type) for column in table.c}
-            size = 4 if sa.LargeBinary in kinds else _ROWS_AT_ONCE
-            for rows in reading.execute(table.select().execution_options(yield_per=size)).partitions():
-                if kinds & {sa.LargeBinary, sa.JSON}:
-                    writing.execute(table.insert(), [row._asdict() for row in rows])
-                else:
-                    put_rows(writing, table, tuple(table.c.keys()), list(map(tuple, rows)))
+            for index in table.indexes:  # building one is many times faster than keeping it up
+                index.drop(writing)
+            _copy_rows(table, reading, writing)
+            for index in table.indexes:
+                index.create(writing)
             if not target.is_sqlite and (serial := table.autoincrement_column) is not None:
                 sequence, last = sa.func.pg_get_serial_sequence(table.name, serial.name), sa.func.max(serial)
                 writing.execute(sa.select(sa.func.setval(sequence, sa.func.coalesce(last, 0) + 1, False)))
+
+
+def _copy_rows(table: sa.Table, reading: sa.Connection, writing: sa.Connection) -> None:
+    kinds = {type(column.type) for column in table.c}
+    size = 4 if sa.LargeBinary in kinds else _ROWS_AT_ONCE
+    for rows in reading.execute(table.select().execution_options(yield_per=size)).partitions():
+        if kinds & {sa.LargeBinary, sa.JSON}:
+            writing.execute(table.insert(), [row._asdict() for row in rows])
+        else:
+            # Most responses lack most details, and a column that is left out costs nothing.
+            given = {name: list(map(itemgetter(place), rows)) for place, name in enumerate(table.c.keys())}
+            used = [
+                name for name, values in given.items() if table.c[name].server_default or values.count(None) < len(rows)
+            ]
+            put_rows(writing, table, tuple(used), list(zip(*map(given.__getitem__, used), strict=True)))
+
+
+def copy_file(source: Database, target: Database) -> None:
+    """What `copy_database` does, from one SQLite file into a new one, by SQLite itself."""
+    with source.read() as connection:
+        connection.exec_driver_sql("VACUUM INTO ?", (target.file,))
+    with target.write() as connection:
+        connection.execute(sessions.delete())
 
 
 def require_sound(backup: Database) -> None:

@@ -39,7 +39,7 @@ class Database:
         address = _parse(url)
         self.is_sqlite = address.drivername == "sqlite"
         self.shown = address.set(query={}).render_as_string(hide_password=True)
-        self._file = address.database
+        self.file = address.database
         options: dict[str, Any] = (
             {"timeout": 10, "cached_statements": 512}
             if self.is_sqlite
@@ -117,7 +117,7 @@ class Database:
 
     def turn(self) -> Any:
         """On SQLite, wait for the turn to write."""
-        return _fair_lock(f"{self._file}-queue", f"{self._file}-turn") if self.is_sqlite else nullcontext()
+        return _fair_lock(f"{self.file}-queue", f"{self.file}-turn") if self.is_sqlite else nullcontext()
 
     def refresh_statistics(self, *tables: str) -> None:
         """For tables that are about to grow. Where PostgreSQL last saw one nearly empty, as after an undo, all its
