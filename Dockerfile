@@ -8,7 +8,6 @@ RUN python -m venv /opt/knowtrace
 RUN /opt/knowtrace/bin/pip install --no-cache-dir --constraint constraints.txt '.[dask]'
 
 FROM python:3.11-slim-bookworm
-RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home knowtrace && install --directory --owner knowtrace --mode 0700 /data
 COPY --from=build /opt/knowtrace /opt/knowtrace
 # The kernels' cache stays writable: on another kind of processor than the builder's, they compile again at the start.

@@ -7,18 +7,16 @@ It starts its own server. With KNOWTRACE_DATABASE_URL set, it adds a course to t
 
 import argparse
 import secrets
-import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import psutil
 
-from benchmarks.latency import server
+from benchmarks.servers import knowtrace, peak_memory, scratch_folder
 from benchmarks.tables import print_row, print_table
 from knowtrace.client import Course
 
@@ -61,28 +59,25 @@ def write_kdd_file(path: Path, size: float) -> int:
 
 
 def measure(name: str, rows: int, course: Course, action: Callable[[], object]) -> None:
-    waits, memory, done = list[float](), [0], threading.Event()
+    waits, done = list[float](), threading.Event()
 
     def tutor() -> None:
         while not done.wait(0.02):
             start = time.perf_counter()
             course.post_response("live", "question", correct=True)
             waits.append(1000 * (time.perf_counter() - start))
-            if len(waits) % 10 == 1:
-                with suppress(psutil.Error):  # without the pages of the file, which the system can drop
-                    children = (each.memory_info() for each in psutil.Process().children(recursive=True))
-                    memory.append(max(each.rss - getattr(each, "shared", 0) for each in children))
 
     thread, start = threading.Thread(target=tutor), time.perf_counter()
     thread.start()
     try:
-        action()
+        with peak_memory(lambda: psutil.Process().children(recursive=True)) as memory:
+            action()
     finally:
         seconds = time.perf_counter() - start
         done.set()
         thread.join()
     posts = ", ".join(f"{each:.0f}" for each in np.quantile(waits, [0.5, 0.99, 1]))
-    print_row(name, f"{seconds:.0f} s", f"{rows / seconds:,.0f}", f"{max(memory) / 2**20:,.0f} MB", f"{posts} ms")
+    print_row(name, f"{seconds:.0f} s", f"{rows / seconds:,.0f}", f"{memory[0] / 2**20:,.0f} MB", f"{posts} ms")
 
 
 def main() -> None:
@@ -90,8 +85,8 @@ def main() -> None:
     parser.add_argument("--gigabytes", type=float, default=5)
     parser.add_argument("--only-import", action="store_true")
     chosen = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, server() as client:
-        file, course = Path(folder, "train.txt"), client.course(f"benchmark-{secrets.token_hex(4)}")
+    with scratch_folder() as folder, knowtrace(folder) as server:
+        file, course = Path(folder, "train.txt"), server.client.course(f"benchmark-{secrets.token_hex(4)}")
         rows = write_kdd_file(file, chosen.gigabytes * 1e9)
         print_table(f"{rows:,} rows", ["", "Time", "Rows a second", "Largest process", "A post: median, 99%, longest"])
         measure("Upload and import", rows, course, lambda: course.import_file(file))

@@ -94,6 +94,6 @@ def first_copies(log: Log) -> Mask:
 def renumbered(log: Log) -> Log:
     """A copy whose students are numbered from 0 without gaps."""
     lengths = np.diff(student_bounds(log))
-    copy = log.copy()
+    copy = log.take(np.arange(len(log)))  # NumPy copies records field by field, and takes them whole
     copy["student"] = np.repeat(np.arange(len(lengths)), lengths)
     return copy

@@ -15,7 +15,8 @@ from knowtrace_models.storage import storable
 
 _ROWS_AT_ONCE = 256
 _LANES = 64
-_MOST_LEAVES = 32
+MOST_LEAVES = 32
+"""Of a small tree."""
 
 
 class _Sieves(NamedTuple):
@@ -58,27 +59,6 @@ class Trees:
             np.concatenate(children).astype(np.uint32),
             np.concatenate([tree.value[:, 0, 1] for tree in trees]).astype(np.float32),
         )
-
-    @classmethod
-    def from_booster(cls, dumped: Sequence[Any]) -> "Trees":
-        """From the `tree_info` of a LightGBM model's dump."""
-        nodes: list[tuple[int, float, int, int, float]] = []
-
-        def add(node: Any) -> int:
-            """Returns the depth."""
-            place = len(nodes)
-            nodes.append((0, 0.0, place, place, node.get("leaf_value", 0.0)))
-            if "leaf_value" in node:
-                return 0
-            left, right = add(node["left_child"]), len(nodes)
-            nodes[place] = (node["split_feature"], node["threshold"], place + 1, right, 0.0)
-            return 1 + max(left, add(node["right_child"]))
-
-        trees = np.array([(len(nodes), add(tree["tree_structure"])) for tree in dumped], np.int64).reshape(-1, 2)
-        table = np.array(nodes).reshape(-1, 5)
-        feature, children = table[:, 0].astype(np.uint32), table[:, 2:4].astype(np.uint32)
-        roots, depths = trees.T.copy()
-        return cls(roots, depths, feature, _rounded_down(table[:, 1]), children, table[:, 4].astype(np.float32))
 
     def first(self, count: int) -> "Trees":
         return dataclasses.replace(self, roots=self.roots[:count], depths=self.depths[:count])
@@ -131,8 +111,8 @@ def _walk(
 @kernel
 def _flatten(roots: Ints, children: NDArray[np.uint32]) -> tuple[Ints, NDArray[np.uint32], Ints, bool]:
     """Each tree's splits, the bits that each spares, its leaves in order, and whether they all had room."""
-    splits, leaves = np.zeros((len(roots), _MOST_LEAVES), np.int64), np.zeros((len(roots), _MOST_LEAVES), np.int64)
-    spared, leftmost = np.full(splits.shape, 0xFFFFFFFF, np.uint32), np.zeros(_MOST_LEAVES, np.int64)
+    splits, leaves = np.zeros((len(roots), MOST_LEAVES), np.int64), np.zeros((len(roots), MOST_LEAVES), np.int64)
+    spared, leftmost = np.full(splits.shape, 0xFFFFFFFF, np.uint32), np.zeros(MOST_LEAVES, np.int64)
     for tree, root in enumerate(roots):
         pending, split, leaf = [(root, -1)], 0, 0  # a node, and the split whose right child it is
         while pending:
@@ -141,7 +121,7 @@ def _flatten(roots: Ints, children: NDArray[np.uint32]) -> tuple[Ints, NDArray[n
                 spared[tree, parent] = ~((1 << leaf) - (1 << leftmost[parent]))
             if children[node, 0] == node:
                 leaves[tree, leaf], leaf = node, leaf + 1
-            elif split + 1 == _MOST_LEAVES:
+            elif split + 1 == MOST_LEAVES:
                 return splits, spared, leaves, False
             else:
                 splits[tree, split], leftmost[split] = node, leaf
@@ -169,7 +149,7 @@ def _sift(
                 columns[column, row] = block[row, column]
         for tree in range(len(feature)):
             left[:] = 0xFFFFFFFF
-            for at in range(0, _MOST_LEAVES, 4):
+            for at in range(0, MOST_LEAVES, 4):
                 a, b, c, d = (tree, at), (tree, at + 1), (tree, at + 2), (tree, at + 3)
                 tested = (columns[feature[a]], columns[feature[b]], columns[feature[c]], columns[feature[d]])
                 limits = (threshold[a], threshold[b], threshold[c], threshold[d])
@@ -185,14 +165,14 @@ def _sift(
     return totals
 
 
-def _comb(leaves: int) -> Any:
-    leaf = {"leaf_value": 0.0}
-    return (
-        {"split_feature": 0, "threshold": 0, "left_child": leaf, "right_child": _comb(leaves - 1)}
-        if leaves > 1
-        else leaf
-    )
+def _comb(leaves: int) -> Trees:
+    """Each split has a leaf on its left."""
+    nodes = np.arange(2 * leaves - 1)
+    children = nodes[:, None] + np.outer((nodes % 2 == 0) & (nodes < nodes[-1]), [1, 2])
+    zeros = np.zeros(len(nodes), np.float32)
+    return Trees(nodes[:1], np.array([leaves - 1]), zeros.astype(np.uint32), zeros, children.astype(np.uint32), zeros)
 
 
-LARGE_TREE = Trees.from_booster([{"tree_structure": _comb(_MOST_LEAVES + 1)}])
+NO_TREES = _comb(1).first(0)
+LARGE_TREE = _comb(MOST_LEAVES + 1)
 """The smallest that is walked, for warming that kernel."""

@@ -61,6 +61,7 @@ def create_app(settings: Settings) -> FastAPI:
         routes=[*(route for part in _PARTS for route in part.router.routes), *site.routes()],
         lifespan=lifespan,
         redirect_slashes=False,  # most clients drop the body, or the whole request, at a redirect
+        openapi_url=None,
         docs_url=None,
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
@@ -82,5 +83,5 @@ def create_app(settings: Settings) -> FastAPI:
             max_age=7200,
         )
     answer_with_problems(app)
-    describe(app)
+    describe(app, [part.router for part in _PARTS])
     return app

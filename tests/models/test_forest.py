@@ -145,3 +145,15 @@ def test_probabilities_stay_true_after_smote(learner):
     assert model.predictor.intercept > 0.8  # the learner alone believes in even odds
     probability = predict_held_out(model, course.catalogue, course.log, held)
     assert probability.mean() == pytest.approx(course.log["correct"][held].mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("leaves", [2, 31, 32, 33])  # beyond 32, another kernel serves them
+def test_small_trees_equal_scikit_learns(leaves):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(3001, 4)).round(1).astype(np.float32)
+    forest = RandomForestClassifier(7, max_leaf_nodes=leaves, random_state=0)
+    forest.fit(rows, rows[:, 0] * rows[:, 1] > random.normal(size=len(rows)))
+    assert {tree.get_n_leaves() for tree in forest.estimators_} == {leaves}
+    trees = Trees.from_classifiers(forest.estimators_)
+    assert trees.total(rows) / 7 == pytest.approx(forest.predict_proba(rows)[:, 1], abs=1e-6)
+    assert trees.first(1).total(rows) == pytest.approx(forest.estimators_[0].predict_proba(rows)[:, 1], abs=1e-6)

@@ -1,13 +1,9 @@
 """The models that learn from order: each finds what was planted in it, and each kernel equals its plain form."""
 
-import sys
-
-import lightgbm
 import numpy as np
 import pytest
 
 from knowtrace_models import (
-    ModelError,
     hold_out,
     make_catalogue,
     make_log,
@@ -23,9 +19,7 @@ from knowtrace_models.recurrent.cell import advance
 from knowtrace_models.recurrent.network import Inputs, Network
 from knowtrace_models.recurrent.vocabulary import Vocabulary
 from knowtrace_models.replay import replay
-from knowtrace_models.tracer import boosting
 from knowtrace_models.training import evaluate, fit
-from knowtrace_models.trees import Trees
 
 DAY_S = 86_400
 learners = pytest.mark.parametrize("name", ["tracer", "recurrent"])
@@ -77,18 +71,6 @@ def test_the_cell_equals_its_equations():
         assert before[step] == pytest.approx(hidden, abs=2e-4)
         (keep, reset), own = sigmoid(given + hidden @ weights)[:10].reshape(2, 5), (hidden @ weights)[10:]
         hidden = keep * hidden + (1 - keep) * np.tanh(given[10:] + reset * own)
-
-
-@pytest.mark.parametrize("leaves", [2, 31, 32, 33])  # beyond 32, another kernel serves them
-def test_exported_trees_equal_lightgbms(leaves):
-    rows = np.random.default_rng(0).normal(size=(3000, 4)).round(1).astype(np.float32)
-    settings = {"objective": "binary", "verbosity": -1, "use_missing": False, "num_leaves": leaves}
-    correct = rows[:, 0] * rows[:, 1] > np.random.default_rng(1).normal(size=3000)
-    booster = lightgbm.train(settings, lightgbm.Dataset(rows, correct), 20)
-    assert max(tree["num_leaves"] for tree in booster.dump_model()["tree_info"]) == leaves
-    trees = Trees.from_booster(booster.dump_model()["tree_info"])
-    assert trees.total(rows) == pytest.approx(booster.predict(rows, raw_score=True), abs=1e-5)
-    assert trees.first(3).total(rows) == pytest.approx(booster.predict(rows, raw_score=True, num_iteration=3), abs=1e-5)
 
 
 @learners
@@ -163,17 +145,6 @@ def test_a_new_questions_own_responses_move_it_without_a_training(name):
     chance = predict_held_out(model, catalogue, log, np.ones(120, bool))
     assert chance[0] == chance[1]
     assert chance[-2] < 0.15 < 0.9 < chance[-1]
-
-
-def test_without_openmp_the_tracer_names_the_remedy_and_auto_goes_on(monkeypatch, tmp_path):
-    (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open shared object file')")
-    monkeypatch.delitem(sys.modules, "lightgbm")
-    monkeypatch.syspath_prepend(tmp_path)
-    course = simulate(50, 20, 2, 2000)
-    with pytest.raises(ModelError, match="Install libgomp1"):
-        train(recipe("tracer"), course.log, course.catalogue)
-    models = train(recipe(), course.log, course.catalogue).report["choice"]["models"]
-    assert {"model": "tracer", "log_loss": None, "weight": 0, "reason": boosting.unavailable()} in models
 
 
 def hidden_markov_students(prior, learn, forget, guess, slip, students=3000, length=12):

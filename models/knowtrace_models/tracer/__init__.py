@@ -13,15 +13,14 @@ from knowtrace_models.arrays import Floats, Ints
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.log import ASKED, Log
 from knowtrace_models.progress import part_of
-from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, ModelError, Parameters, Shape, States
+from knowtrace_models.protocol import Cost, Fitting, Kind, Learner, Parameters, Shape, States
 from knowtrace_models.replay import to_stop_on
 from knowtrace_models.storage import storable
-from knowtrace_models.tracer.boosting import MOST_TREES, TracerParams, grow, unavailable
+from knowtrace_models.tracer.boosting import MOST_TREES, TracerParams, grow
 from knowtrace_models.tracer.features import FEATURES, Features, blank_features, fit_features
-from knowtrace_models.trees import Trees
+from knowtrace_models.trees import NO_TREES, Trees
 
 _BASE = FEATURES.index("expected")
-_NO_TREES = Trees.from_booster([])
 _LEAST_FOR_TREES = 2000
 _STAGES = 10
 
@@ -46,11 +45,9 @@ class Tracer:
 
 
 def fit(fitting: Fitting, params: TracerParams) -> Tracer:
-    if cause := unavailable():
-        raise ModelError(cause)
     features, log, rows = fit_features(fitting.part(0, 0.25))
     rate = params.learning_rate or round(float(np.clip(np.sqrt(len(log)) / 6000, 0.04, 0.12)), 2)
-    trees = _NO_TREES
+    trees = NO_TREES
     if params.trees or (params.trees is None and len(log) >= _LEAST_FOR_TREES):
         kept_back = to_stop_on(log, fitting.random) & (params.trees is None)
         settled, progress = params.model_copy(update={"learning_rate": rate}), part_of(fitting.progress, 0.25, 1)
@@ -74,11 +71,10 @@ def _question_parameters(tracer: Tracer, catalogue: Catalogue) -> Parameters:
     return {"difficulty": -tracer.features.reader.easiness.value}
 
 
-_EXAMPLE = Tracer(blank_features(PLAIN_READER, Catalogue(), topics=0), _NO_TREES)
+_EXAMPLE = Tracer(blank_features(PLAIN_READER, Catalogue(), topics=0), NO_TREES)
 TRACER = Kind(
     "tracer",
     "A filter of ability per skill, and boosted trees over the student's history.",
     TracerParams,
     Learner(fit, _cost, [_EXAMPLE], _question_parameters),
-    unpromising=lambda shape: unavailable(),
 )

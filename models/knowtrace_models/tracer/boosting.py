@@ -1,7 +1,6 @@
 """Gradient boosting for log loss. LightGBM's trees measured no more accurate, and took three times as long to grow."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -24,17 +23,9 @@ class TracerParams(Params):
     trees: int | None = Field(default=None, ge=0, le=2000)
     """Left out, trees are added for as long as they help on responses that are kept back."""
     depth: int = Field(default=6, ge=1, le=8)
-    """Of each tree at most. Serving takes as long as trees times depth."""
+    """Of each tree at most."""
     learning_rate: float | None = Field(default=None, gt=0, le=1)
     """Left out, it is from 0.04 for a small course to 0.12 for a large one."""
-
-
-def unavailable() -> str | None:
-    try:
-        import_module("lightgbm")
-    except OSError:
-        return "LightGBM cannot load OpenMP. Install libgomp1 on Debian or Ubuntu, or libomp on macOS."
-    return None
 
 
 def grow(

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowtrace_models.arrays import Floats, Ints, kernel
+from knowtrace_models.trees import MOST_LEAVES
 
-MOST_LEAVES = 32
 LEAST_IN_LEAF = 100  # rows of average curvature
 SHRINKAGE = 100.0
 _BINS = 64

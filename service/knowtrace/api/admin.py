@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import Body
 
 from knowtrace import courses
-from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.errors import UnavailableError
 from knowtrace.fields import CourseName, Serial
 from knowtrace.inputs import CourseIn, KeyIn
 from knowtrace.replies import Course, CourseList, Health, Key, KeyList, NewKey
 
-router = make_router("Administration")
+router = Router("Administration")
 
 
 @router.get("/v1/courses", openapi_extra=needs("read", teachers=True))

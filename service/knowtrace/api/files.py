@@ -9,14 +9,14 @@ from fastapi import Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from knowtrace.api.routing import COURSE, Call, accepted, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, accepted, needs
 from knowtrace.errors import InvalidError, TooManyError, UnreadableError
 from knowtrace.fields import CourseName, PageSize, Serial
 from knowtrace.inputs import MOST_FILE_BYTES, TOO_LARGE, BatchOptions, ImportOptions
 from knowtrace.replies import Exported, ExportFormat, ImportList, Job
 from knowtrace.transfer import requests
 
-router = make_router("Files")
+router = Router("Files")
 
 _MOST_BATCH_BYTES = 2**30
 _BINARY = {"schema": {"type": "string", "format": "binary"}}

@@ -6,14 +6,14 @@ from fastapi import Body, Query
 from pydantic import Field
 
 from knowtrace import replies
-from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.fields import MOST_PATH_NODES, Count, CourseName, Id, Moment, PageSize, Serial, Text, Timezone
 from knowtrace.ingest import students
 from knowtrace.inputs import NextIn
 from knowtrace.insight import analysis, mastery, quality
 from knowtrace.insight.next_questions import next_questions
 
-router = make_router("Teaching")
+router = Router("Teaching")
 
 _TEACHERS = needs("read", teachers=True)
 _Student = Annotated[Id, Query(examples=["ada"])]

@@ -14,13 +14,13 @@ from prometheus_client.registry import Collector
 
 from knowtrace import replies
 from knowtrace.api import audit
-from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.fields import CourseName, Id, PageSize, Serial, Text
 from knowtrace.inputs import ErasureIn
 from knowtrace.insight.health import course_health
 from knowtrace.privacy import erasure, records
 
-router = make_router("Operations")
+router = Router("Operations")
 
 
 @router.get(f"{COURSE}/students/record", openapi_extra=needs("admin"))

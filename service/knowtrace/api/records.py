@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 from fastapi import Body, Query
 
 from knowtrace import replies
-from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.fields import Count, CourseName, Id, PageSize, Stamp, Text
 from knowtrace.ingest import aliases, corrections, questions
 from knowtrace.inputs import AliasesIn, Mark
 
-router = make_router("Records")
+router = Router("Records")
 
 
 @router.get(f"{COURSE}/responses", openapi_extra=needs("read", teachers=True))

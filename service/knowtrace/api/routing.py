@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
-from typing import Any, Literal, NotRequired, get_args
+from typing import Any, Literal, NotRequired, TypeVar, get_args
 from urllib.parse import parse_qsl
 
 import orjson
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
@@ -32,6 +32,7 @@ from knowtrace.store import Database
 COURSE = "/v1/courses/{course}"
 MOST_BODY_BYTES = 16 * 1024 * 1024
 SCOPE, _TEACHERS = "x-scope", "x-open-to-group-keys"
+_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
 _MOST_BYTES_AT_ONCE = 4 * MOST_BODY_BYTES + 2**22
 _TOO_LARGE = "The body is larger than 16 MB. Send it in smaller batches."
 
@@ -122,63 +123,93 @@ def reply(content: object, status: int = 200, headers: Mapping[str, str] = {}) -
     return Response(orjson.dumps(content), status, {"Cache-Control": "no-store", **headers}, "application/json")
 
 
-class _GuardedRoute(APIRoute):
-    """FastAPI routes the request and describes the handler, but does not call it: it would read the body before the
-    key is checked, and take a third of a prediction's time to do so. A handler's parameters come from the path, the
-    query and `body`, and pydantic checks them in one call. A parameter named `query` is a model of the whole
-    query. There is no `Depends`."""
+class Router:
+    """Routes, which FastAPI finds and describes but does not call.
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        scope = (self.openapi_extra or {})[SCOPE]  # a route that states none fails at import
-        parameters = [each for each in inspect.signature(self.endpoint).parameters.values() if each.name != "call"]
-        fields = {p.name: p.annotation if p.default is p.empty else NotRequired[p.annotation] for p in parameters}
-        validate = TypeAdapter(TypedDict("Arguments", fields)).validate_python  # type: ignore[operator]
-        query_names = [name for name in fields if name != "body" and name not in self.param_convertors]
-        if "query" in fields:
-            query_names = list(get_args(fields["query"])[0].model_fields)
-        xapi = {"basic": []} in (self.openapi_extra or {})["security"]
-        teachers = (self.openapi_extra or {})[_TEACHERS]
-        is_async = inspect.iscoroutinefunction(self.endpoint)
+    It would read the body before the key is checked, and take a third of a prediction's time to do so. And it would
+    build every reply's schema at each start, which takes over a second; so that waits until /docs is asked for.
+    """
 
-        async def handle(request: Request) -> Response:
-            call = Call(request.scope, request.receive)
-            given = dict(call.path_params)
-            if scope != "nothing":
-                call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi))
-                call.grant.require(scope, given.get("course"), teachers=teachers)
-                query = _query(call, query_names) if call.scope["query_string"] else {}
-                given |= {"query": query} if "query" in fields else query
-            if scope == "nothing":
-                return await answer(call, given)
-            weight = call.services.load.take(call, needs_thread=not is_async) if "query" not in fields else 0
-            try:
-                return await answer(call, given)
-            finally:
-                call.services.load.release(weight)
+    def __init__(self, tag: str) -> None:
+        self.routes: list[APIRoute] = []
+        self.descriptions: list[Callable[[], APIRoute]] = []
+        self._tag = tag
+        self.get, self.post, self.put, self.patch, self.delete = (
+            partial(self._route, method) for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
+        )
 
-        async def answer(call: Call, given: dict[str, Any]) -> Response:
-            if "body" in fields:
-                async for content in call.chunks(MOST_BODY_BYTES, _TOO_LARGE, MOST_BODY_BYTES + 1):
-                    given["body"] = _parse(content)
-            try:
-                arguments = validate(given) | {"call": call}
-            except ValidationError as error:
-                refusal = invalid(error)
-                raise (UnreadableError(refusal.detail, refusal.faults) if xapi else refusal) from None
-            work = (
-                partial(self.endpoint, **arguments)
-                if is_async
-                else partial(run_in_threadpool, self.endpoint, **arguments)
+    def _route(self, method: str, path: str, **options: Any) -> Callable[[_Endpoint], _Endpoint]:
+        """The options are FastAPI's. A route without `openapi_extra=needs(...)` fails at import."""
+
+        def register(endpoint: _Endpoint) -> _Endpoint:
+            handle = _guarded(endpoint, path, options["openapi_extra"], options.get("status_code", 200))
+            self.routes.append(APIRoute(path, handle, methods=[method], name=endpoint.__name__))
+            self.descriptions.append(
+                partial(
+                    APIRoute,
+                    path,
+                    endpoint,
+                    methods=[method],
+                    tags=[self._tag],
+                    operation_id=endpoint.__name__,
+                    **options,
+                )
             )
-            noted = scope == "admin" and not self.name.startswith("list_")
-            result = await (audited(call.database, call.grant.key_id, self.name, arguments, work) if noted else work())
-            return result if isinstance(result, Response) else reply(result, self.status_code or 200)
+            return endpoint
 
-        return handle
+        return register
 
 
-def make_router(tag: str) -> APIRouter:
-    return APIRouter(tags=[tag], route_class=_GuardedRoute, generate_unique_id_function=lambda route: route.name)
+def _guarded(
+    endpoint: Callable[..., Any], path: str, extra: dict[str, Any], status: int
+) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    """A handler's parameters come from the path, the query and `body`, and pydantic checks them in one call. A
+    parameter
+    named `query` is a model of the whole query. There is no `Depends`."""
+    scope = extra[SCOPE]
+    parameters = [each for each in inspect.signature(endpoint).parameters.values() if each.name != "call"]
+    fields = {p.name: p.annotation if p.default is p.empty else NotRequired[p.annotation] for p in parameters}
+    validate = TypeAdapter(TypedDict("Arguments", fields)).validate_python  # type: ignore[operator]
+    query_names = [name for name in fields if name != "body" and f"{{{name}}}" not in path]
+    if "query" in fields:
+        query_names = list(get_args(fields["query"])[0].model_fields)
+    xapi = {"basic": []} in extra["security"]
+    teachers = extra[_TEACHERS]
+    is_async = inspect.iscoroutinefunction(endpoint)
+
+    async def handle(request: Request) -> Response:
+        call = Call(request.scope, request.receive)
+        given = dict(call.path_params)
+        if scope != "nothing":
+            call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi))
+            call.grant.require(scope, given.get("course"), teachers=teachers)
+            query = _query(call, query_names) if call.scope["query_string"] else {}
+            given |= {"query": query} if "query" in fields else query
+        if scope == "nothing":
+            return await answer(call, given)
+        weight = call.services.load.take(call, needs_thread=not is_async) if "query" not in fields else 0
+        try:
+            return await answer(call, given)
+        finally:
+            call.services.load.release(weight)
+
+    async def answer(call: Call, given: dict[str, Any]) -> Response:
+        if "body" in fields:
+            async for content in call.chunks(MOST_BODY_BYTES, _TOO_LARGE, MOST_BODY_BYTES + 1):
+                given["body"] = _parse(content)
+        try:
+            arguments = validate(given) | {"call": call}
+        except ValidationError as error:
+            refusal = invalid(error)
+            raise (UnreadableError(refusal.detail, refusal.faults) if xapi else refusal) from None
+        work = partial(endpoint, **arguments) if is_async else partial(run_in_threadpool, endpoint, **arguments)
+        noted = scope == "admin" and not endpoint.__name__.startswith("list_")
+        result = await (
+            audited(call.database, call.grant.key_id, endpoint.__name__, arguments, work) if noted else work()
+        )
+        return result if isinstance(result, Response) else reply(result, status)
+
+    return handle
 
 
 def _key(call: Call, *, basic: bool) -> str:

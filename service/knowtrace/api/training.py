@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Body, Query, Response
 
-from knowtrace.api.routing import COURSE, Call, accepted, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, accepted, needs
 from knowtrace.fields import Count, CourseName, PageSize, Serial
 from knowtrace.inputs import EvaluationIn, TrainingIn
 from knowtrace.replies import (
@@ -20,7 +20,7 @@ from knowtrace.replies import (
 )
 from knowtrace.training import inspection, queue, versions
 
-router = make_router("Training")
+router = Router("Training")
 
 
 @router.get("/v1/model-kinds", openapi_extra=needs("read"))

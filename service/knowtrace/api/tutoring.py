@@ -7,7 +7,7 @@ from fastapi import Body, Query
 from fastapi.concurrency import run_in_threadpool
 
 from knowtrace import replies
-from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.fields import Count, CourseName, Id, Moment, PageSize, Serial
 from knowtrace.ingest import questions, students
 from knowtrace.ingest.ledger import Post
@@ -15,7 +15,7 @@ from knowtrace.inputs import Pair, PairsIn, QuestionsIn, ResponseBatch, Response
 from knowtrace.insight.reasons import explained
 from knowtrace.predict.predictions import Request
 
-router = make_router("Tutoring")
+router = Router("Tutoring")
 
 _RESPONSE_EXAMPLES = {
     "one": {"student_id": "ada", "question_id": "fractions-1", "correct": True, "response_id": "attempt-1"},

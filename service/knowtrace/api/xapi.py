@@ -9,14 +9,14 @@ from fastapi import Body, Response
 from pydantic import BeforeValidator, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from knowtrace.api.routing import COURSE, Call, make_router, needs
+from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.errors import ConflictError, UnreadableError, shown
 from knowtrace.fields import CourseName
 from knowtrace.ingest.xapi import Statement, as_post, statement_counts
 from knowtrace.inputs import MOST_PER_REQUEST
 from knowtrace.replies import About, StatementCounts
 
-router = make_router("xAPI")
+router = Router("xAPI")
 
 VERSION_HEADER = "X-Experience-API-Version"
 _OURS = re.compile(r"/v1/courses/[^/]+/xapi(/|$)")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
+from typing import cast
 
 from knowtrace import metrics
 from knowtrace.batching import Batcher
@@ -37,7 +38,8 @@ def commit(database: Database, posts: Sequence[Post]) -> list[Receipt | Conflict
             results |= _store(connection, name, by_course[name])
     totals: Counter[str] = Counter()
     for result in results.values():
-        totals.update(result if isinstance(result, dict) else ())
+        for fate, count in result.items() if isinstance(result, dict) else ():
+            totals[fate] += cast(int, count)
     for fate, count in (+totals).items():
         metrics.RESPONSES.labels(fate).inc(count)
     return [results[place] for place in range(len(posts))]
@@ -69,7 +71,8 @@ def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> 
             results[place] = error
         else:
             voids += post.voids
-            statements.update(post.statements)
+            if post.statements:
+                statements.update(post.statements)
     if ledger.rows:
         course = _write(connection, course, ledger, [row for row in stored if row.stamp in ledger.rows])
     if ledger.rows or voids:
