@@ -40,6 +40,11 @@ class States(NamedTuple):
         """What is left of each state after its first floats."""
         return States(self.values, self.start + size, self.capacity)
 
+    def fetch(self, floats: int) -> None:
+        """Bring the first floats of each state into the processor's cache. Loaded together, many states take hardly
+        longer than one, whereas a kernel would wait for each in turn."""
+        self.values.take(self.start[:, None] + np.arange(0, floats, 8))
+
 
 class Stateful(Protocol):
     def state_size(self, capacity: Ints) -> Ints:

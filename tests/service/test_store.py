@@ -18,7 +18,7 @@ from knowtrace.errors import ConflictError, SetupError
 from knowtrace.ingest.ledger import Post
 from knowtrace.ingest.responses import commit
 from knowtrace.predict.context import Contexts
-from knowtrace.predict.students import Students, join_states
+from knowtrace.predict.students import Students
 from knowtrace.settings import Settings
 from knowtrace.store import Database, jobs, schema
 from knowtrace.store.migrate import migrate
@@ -230,5 +230,5 @@ def test_a_state_that_outgrows_its_room_is_rebuilt(database):
         commit(database, [Post("maths", [answer("ada", str(count)), answer("ben", "1")][: 1 + count % 2])])
         with database.read() as connection:
             context = dataclasses.replace(contexts.open(connection, "maths", None), model=model)
-            ada = students.current(context, ["ben", "ada"])[1]
-        assert join_states(Diary(), [ada], [count]).values[: count + 1].tolist() == [count, *range(count)]
+            ada = students.current(context, ["ben", "ada"]).states[1]
+        assert ada[: count + 1].tolist() == [count, *range(count)]

@@ -11,12 +11,14 @@ from knowtrace_models.ability.tallies import OVERALL, OVERALL_SIZE, overall
 from knowtrace_models.arrays import Floats, Ints, sigmoid
 from knowtrace_models.catalogue import Catalogue, Tags
 from knowtrace_models.log import Log
-from knowtrace_models.pace import Pace
+from knowtrace_models.pace import PACE_SIZE, Pace
 from knowtrace_models.pooling import Pooled
 from knowtrace_models.protocol import States
 from knowtrace_models.storage import storable
 
 READING = (*BELIEF, "easiness", *OVERALL)
+HEAD_SIZE = OVERALL_SIZE + PACE_SIZE + 1
+"""A reader's state starts with so many floats that every step needs."""
 
 
 class Reading(NamedTuple):

@@ -31,6 +31,11 @@ def _tanh(x: Any) -> Any:
 
 
 @kernel
+def _dot(a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+
+
+@kernel
 def _add_product(total: Reals, row: Reals, matrix: Reals) -> None:
     whole = len(row) // 4 * 4
     for i in range(0, whole, 4):
@@ -45,10 +50,21 @@ def _add_product(total: Reals, row: Reals, matrix: Reals) -> None:
 @kernel
 def product(rows: Reals, matrix: Reals) -> Reals:
     """`rows @ matrix`. BLAS is faster, but its last digits depend on the number of rows."""
-    result = np.zeros((len(rows), matrix.shape[1]), matrix.dtype)
-    for row in range(len(rows)):
-        _add_product(result[row], rows[row], matrix)
-    return result
+    result, whole = np.zeros((len(rows) + 1, matrix.shape[1]), matrix.dtype), len(matrix) // 4 * 4
+    for row in range(0, len(rows), 2):  # two rows share each load from the matrix
+        x, y = rows[row], rows[min(row + 1, len(rows) - 1)]
+        first, second = result[row], result[row + 1]
+        for i in range(0, whole, 4):
+            a, b = (x[i], x[i + 1], x[i + 2], x[i + 3]), (y[i], y[i + 1], y[i + 2], y[i + 3])
+            for j in range(len(first)):
+                column = (matrix[i, j], matrix[i + 1, j], matrix[i + 2, j], matrix[i + 3, j])
+                first[j] += _dot(a, column)
+                second[j] += _dot(b, column)
+        for i in range(whole, len(matrix)):
+            for j in range(len(first)):
+                first[j] += x[i] * matrix[i, j]
+                second[j] += y[i] * matrix[i, j]
+    return result[:-1]
 
 
 @kernel

@@ -133,5 +133,5 @@ class Network:
         if kept is not None:
             seen *= kept
         active, matched = np.maximum(multiply(seen, self.head), 0), multiply(seen[:, :units].copy(), self.match)
-        corrections = multiply(active, self.output)[:, 0] + (matched * seen[:, units : units + width]).sum(axis=1)
+        corrections = np.vecdot(active, self.output[:, 0]) + np.vecdot(matched, seen[:, units : units + width])
         return _Pass(corrections, question, given, gates, before, carried, seen, active, matched)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowtrace_models.ability.filter import EXPECTED
-from knowtrace_models.ability.reading import Reader
+from knowtrace_models.ability.reading import HEAD_SIZE, Reader
 from knowtrace_models.arrays import Floats, Ints
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.log import ASKED, Log
@@ -65,6 +65,7 @@ class Recurrent:
         return (len(self.network.recurrence) + 1) // 2
 
     def run(self, states: States, steps: Log, catalogue: Catalogue) -> Floats:
+        states.fetch(self._hidden_size + HEAD_SIZE)
         reading, answered = (
             self.reader.read(states.after(self._hidden_size), steps, catalogue),
             steps["correct"] != ASKED,

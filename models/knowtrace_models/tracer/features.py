@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from knowtrace_models.ability.filter import BELIEF, EXPECTED, STANDING
 from knowtrace_models.ability.fitting import fit_filter, folds_of, sample_of
-from knowtrace_models.ability.reading import READING, Reader, Reading
+from knowtrace_models.ability.reading import HEAD_SIZE, READING, Reader, Reading
 from knowtrace_models.ability.tallies import TALLY, TALLY_WIDTH, tally
 from knowtrace_models.arrays import Floats, Ints, Mask, sigmoid, sums
 from knowtrace_models.catalogue import Catalogue
@@ -75,6 +75,7 @@ class Features:
         self._trace(states, responses, catalogue)
 
     def _trace(self, states: States, steps: Log, catalogue: Catalogue) -> _Trace:
+        states.fetch(CONTEXT_SIZE + HEAD_SIZE)
         own, *shares = shares_of((self.reader, *self.tables), states.after(CONTEXT_SIZE))
         reading, questions = self.reader.read(own, steps, catalogue), steps["question"].copy()
         topics = topics_of(questions, catalogue)

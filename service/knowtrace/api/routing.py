@@ -202,6 +202,7 @@ def _guarded(
         except ValidationError as error:
             refusal = invalid(error)
             raise (UnreadableError(refusal.detail, refusal.faults) if xapi else refusal) from None
+        given.clear()  # the unchecked body need not wait with the request
         work = partial(endpoint, **arguments) if is_async else partial(run_in_threadpool, endpoint, **arguments)
         noted = scope == "admin" and not endpoint.__name__.startswith("list_")
         result = await (

@@ -13,7 +13,7 @@ from knowtrace.ingest import questions, students
 from knowtrace.ingest.ledger import Post
 from knowtrace.inputs import Pair, PairsIn, QuestionsIn, ResponseBatch, ResponsesIn, StudentsIn
 from knowtrace.insight.reasons import explained
-from knowtrace.predict.predictions import Request
+from knowtrace.predict.request import Request
 
 router = Router("Tutoring")
 
@@ -31,13 +31,14 @@ _RESPONSE_EXAMPLES = {
 @router.post(f"{COURSE}/predictions", openapi_extra=needs("read", teachers=True))
 async def predict(call: Call, course: CourseName, body: Annotated[PairsIn, Body()]) -> replies.Predictions:
     """How likely each student is to answer each question correctly, given every response acknowledged so far."""
-    request = Request(course, body["pairs"], body.get("at"), body.get("version"))
+    request = Request.of(course, body["pairs"], body.get("at"), body.get("version"))
+    body["pairs"].clear()
     return await _predict(call, request, explain=bool(body.get("explain")))
 
 
 async def _predict(call: Call, request: Request, *, explain: bool) -> replies.Predictions:
     if call.grant.groups is not None:
-        asked = {pair["student_id"] for pair in request.pairs}
+        asked = set(request.student_ids)
         await run_in_threadpool(call.grant.require_students, call.database, request.course, asked)
     predictions = call.services.predictions
     return await (run_in_threadpool(explained, predictions, request) if explain else predictions.predict(request))
@@ -71,7 +72,7 @@ async def predict_one(
     explain: bool = False,
 ) -> replies.SinglePrediction:
     """One prediction."""
-    request = Request(course, [Pair(student_id=student_id, question_id=question_id)], at, version)
+    request = Request.of(course, [Pair(student_id=student_id, question_id=question_id)], at, version)
     answer = await _predict(call, request, explain=explain)
     return {**answer["predictions"][0], "model": answer["model"]}
 

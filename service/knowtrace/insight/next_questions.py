@@ -7,7 +7,8 @@ import numpy as np
 from knowtrace.errors import InvalidError
 from knowtrace.inputs import NextIn, Pair
 from knowtrace.predict.context import Context
-from knowtrace.predict.predictions import Predictions, Request
+from knowtrace.predict.predictions import Predictions
+from knowtrace.predict.request import Request
 from knowtrace.replies import Assessment, NextQuestion, NextQuestions
 from knowtrace_models.arrays import Floats, Ints, look_up, sums
 from knowtrace_models.insight.choosing import for_assessment, for_practice
@@ -29,7 +30,7 @@ def next_questions(predictions: Predictions, course_name: str, wish: NextIn) -> 
         def chance_of(places: Ints) -> Floats:
             rows = list(zip(places.tolist(), numbers[places].tolist(), strict=True))
             pairs = [Pair(student_id=wish.student_id, question_id=unknown.get(p) or context.names[n]) for p, n in rows]
-            answers = predictions.answer(context, [Request(course_name, pairs, wish.at)])[0]["predictions"]
+            answers = predictions.answer(context, [Request.of(course_name, pairs, wish.at)])[0].reply()["predictions"]
             for (place, _), each in zip(rows, answers, strict=True):
                 asked[place] = NextQuestion(
                     question_id=each["question_id"], probability=each["probability"], basis=each["basis"]

@@ -6,7 +6,8 @@ import numpy as np
 
 from knowtrace import replies
 from knowtrace.errors import InvalidError
-from knowtrace.predict.predictions import Predictions, Request
+from knowtrace.predict.predictions import Predictions
+from knowtrace.predict.request import Request
 from knowtrace_models.forecast import Counts
 from knowtrace_models.insight.reasons import FACTORS, reasons_for
 from knowtrace_models.log import make_asks
@@ -16,18 +17,18 @@ _NOTICEABLE = 0.005
 
 
 def explained(predictions: Predictions, request: Request) -> replies.Predictions:
-    if len(request.pairs) > _MOST_PAIRS:
+    if len(request.times) > _MOST_PAIRS:
         raise InvalidError(
-            f"With explain, a request can hold {_MOST_PAIRS} pairs, and this has {len(request.pairs):,}."
+            f"With explain, a request can hold {_MOST_PAIRS} pairs, and this has {len(request.times):,}."
         )
     with predictions.context(request.course, request.version) as context:
-        (answer,), course = predictions.answer(context, [request]), context.course
-        if not request.pairs:
+        answer, course = predictions.answer(context, [request])[0].reply(), context.course
+        if not request.times:
             return answer
-        times = [request.at if (at := pair.get("at")) is None else at for pair in request.pairs]
-        whose = [(pair["student_id"], at) for pair, at in zip(request.pairs, times, strict=True)]
+        times = [None if np.isnan(at) else at for at in request.times]
+        whose = list(zip(request.student_ids, times, strict=True))
         histories = {each: context.history(*each) for each in set(whose)}
-        numbers = context.question_numbers([pair["question_id"] for pair in request.pairs])
+        numbers = context.question_numbers(request.question_ids)
         asks = make_asks(0, numbers, [time.time() if at is None else at for at in times])
         question = Counts(*context.question_counts(asks["question"]).T)
         overall = Counts(*(np.full(len(asks), float(count)) for count in (course.correct_responses, course.responses)))

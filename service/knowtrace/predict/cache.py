@@ -1,14 +1,16 @@
 """What a server remembers between requests."""
 
+import random
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from knowtrace_models.arrays import Floats, Ints
 
+_MOST_NOTED = 128
 _Value = TypeVar("_Value")
 
 
@@ -17,36 +19,39 @@ class Cache(Generic[_Value]):
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self.bytes = most_bytes, 0
-        self._entries: OrderedDict[Hashable, tuple[_Value, int]] = OrderedDict()
+        self._values: dict[Hashable, _Value] = {}
+        self._sizes: OrderedDict[Hashable, int] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> _Value | None:
         return self.get_many([key])[0]
 
-    def get_many(self, keys: Iterable[Hashable]) -> list[_Value | None]:
-        values: list[_Value | None] = []
+    def get_many(self, keys: Sequence[Hashable]) -> list[_Value | None]:
+        """Noting a use costs more than the look-up, so of very many keys only a random sample is noted."""
+        step = 1 + len(keys) // _MOST_NOTED
         with self._lock:
-            for key in keys:
-                if entry := self._entries.get(key):
-                    self._entries.move_to_end(key)
-                values.append(entry[0] if entry else None)
-        return values
+            for key in keys[random.randrange(step) :: step] if step > 1 else keys:
+                if key in self._values:
+                    self._sizes.move_to_end(key)
+            return list(map(self._values.get, keys))
 
     def put(self, key: Hashable, value: _Value, size: int) -> None:
         """The newest entry stays even if it is over the bound alone, or it would be loaded for every request."""
         with self._lock:
-            if old := self._entries.pop(key, None):
-                self.bytes -= old[1]
-            self._entries[key] = value, size
-            self.bytes += size
-            while self.bytes > self._most_bytes and len(self._entries) > 1:
-                self.bytes -= self._entries.popitem(last=False)[1][1]
+            self.bytes += size - self._sizes.pop(key, 0)
+            self._values[key], self._sizes[key] = value, size
+            while self.bytes > self._most_bytes and len(self._sizes) > 1:
+                self._remove(next(iter(self._sizes)))
 
     def drop(self, unwanted: Callable[[Any], bool]) -> None:
         """The entries whose keys are unwanted."""
         with self._lock:
-            for key in list(filter(unwanted, self._entries)):
-                self.bytes -= self._entries.pop(key)[1]
+            for key in list(filter(unwanted, self._sizes)):
+                self._remove(key)
+
+    def _remove(self, key: Hashable) -> None:
+        self.bytes -= self._sizes.pop(key)
+        del self._values[key]
 
 
 class Memo:

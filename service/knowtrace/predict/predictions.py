@@ -9,37 +9,30 @@ pool of other threads, where it holds up nobody.
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, cast
 
 import numpy as np
 
 from knowtrace import metrics, replies
 from knowtrace.batching import Batcher
 from knowtrace.errors import NotFoundError, UnavailableError
-from knowtrace.inputs import Mention, Pair
+from knowtrace.inputs import Mention
 from knowtrace.predict.context import ColdError, Context, Contexts, DamagedError, NotQuickError, Pace
+from knowtrace.predict.request import BASES, Answer, Request
 from knowtrace.predict.rewind import rewind
-from knowtrace.predict.students import Roll, Students
+from knowtrace.predict.students import Students
 from knowtrace.store import Database
-from knowtrace_models.forecast import Basis, Counts, Forecast, forecast, needs_counts
+from knowtrace_models.arrays import Floats
+from knowtrace_models.forecast import Counts, Forecast, forecast, needs_counts
 from knowtrace_models.log import make_asks
 
 _QUICK_PAIRS, _COLD_PAIRS = 2000, 64
 _QUICK, _COLD = Pace(rows=2000, cold_students=2), Pace(rows=20_000, cold_students=_COLD_PAIRS)
 _MOST_WAITING_PAIRS = 500_000
-_BASES = [cast(replies.Basis, basis.name.lower()) for basis in Basis]
-_COUNTERS = [metrics.PREDICTIONS.labels(basis) for basis in _BASES]
-
-
-class Request(NamedTuple):
-    course: str
-    pairs: Sequence[Pair]
-    at: float | None = None
-    version: int | None = None
+_COUNTERS = [metrics.PREDICTIONS.labels(basis) for basis in BASES]
 
 
 class Predictions:
@@ -54,14 +47,14 @@ class Predictions:
         self._slow_lane, self._slow_pairs = ThreadPoolExecutor(4), 0
 
     async def predict(self, request: Request) -> replies.Predictions:
-        weight = len(request.pairs) + 1
+        weight = len(request.times) + 1
         try:
             if weight <= _QUICK_PAIRS:
-                return await self._quick_lane.submit(request, weight)
+                return (await self._quick_lane.submit(request, weight)).reply()
         except ColdError:
             if weight <= _COLD_PAIRS:
                 with suppress(NotQuickError):
-                    return await self._cold_lane.submit(request, weight)
+                    return (await self._cold_lane.submit(request, weight)).reply()
         except NotQuickError:
             pass
         if self._slow_pairs + weight > _MOST_WAITING_PAIRS:
@@ -72,11 +65,11 @@ class Predictions:
         finally:
             self._slow_pairs -= weight
 
-    def _answer_together(self, pace: Pace, requests: list[Request]) -> list[replies.Predictions | Exception]:
+    def _answer_together(self, pace: Pace, requests: list[Request]) -> list[Answer | Exception]:
         groups: dict[tuple[str, int | None], list[int]] = {}
         for place, request in enumerate(requests):
             groups.setdefault((request.course, request.version), []).append(place)
-        answers: dict[int, replies.Predictions | Exception] = {}
+        answers: dict[int, Answer | Exception] = {}
         with self._database.read() as connection:
             for (course, version), places in groups.items():
                 try:
@@ -86,9 +79,7 @@ class Predictions:
                     answers.update(dict.fromkeys(places, error))
         return [answers[place] for place in range(len(requests))]
 
-    def _answer_warm(
-        self, context: Context, requests: dict[int, Request]
-    ) -> dict[int, replies.Predictions | Exception]:
+    def _answer_warm(self, context: Context, requests: dict[int, Request]) -> dict[int, Answer | Exception]:
         """A request about a student who is too much to read now gets a ColdError, and the others go on without it."""
         try:
             return dict(zip(requests, self.answer(context, list(requests.values())), strict=True))
@@ -96,7 +87,7 @@ class Predictions:
             warm = {
                 place: request
                 for place, request in requests.items()
-                if error.student_ids.isdisjoint(pair["student_id"] for pair in request.pairs)
+                if error.student_ids.isdisjoint(request.student_ids)
             }
             if len(warm) == len(requests):  # they are asked about by their aliases
                 raise
@@ -105,7 +96,7 @@ class Predictions:
     def answer_slowly(self, request: Request, questions: Mapping[str, Mention] | None = None) -> replies.Predictions:
         """On the caller's thread. `questions` places those that the course does not know."""
         with self.context(request.course, request.version) as context:
-            return self.answer(context.with_questions(questions) if questions else context, [request])[0]
+            return self.answer(context.with_questions(questions) if questions else context, [request])[0].reply()
 
     @contextmanager
     def context(self, course: str, version: int | None = None) -> Iterator[Context]:
@@ -123,39 +114,46 @@ class Predictions:
             if stale := self._contexts.forget_erased(connection):
                 self._students.forget(stale)
 
-    def answer(self, context: Context, requests: list[Request]) -> list[replies.Predictions]:
-        pairs = [pair for request in requests for pair in request.pairs]
-        times = [request.at if (at := pair.get("at")) is None else at for request in requests for pair in request.pairs]
-        student_ids, question_ids = [pair["student_id"] for pair in pairs], [pair["question_id"] for pair in pairs]
-        rows: list[replies.Prediction] = []
-        if pairs:
-            result = self._forecast(context, context.main_ids(student_ids), question_ids, times)
-            for counter, count in zip(_COUNTERS, np.bincount(result.basis).tolist(), strict=False):
-                if count:
-                    counter.inc(count)
-            columns = zip(student_ids, question_ids, result.probability.tolist(), result.basis.tolist(), strict=True)
-            rows = [{"student_id": s, "question_id": q, "probability": p, "basis": _BASES[b]} for s, q, p, b in columns]
-        model, remaining = context.model_name, iter(rows)
-        return [{"model": model, "predictions": list(itertools.islice(remaining, len(r.pairs)))} for r in requests]
+    def answer(self, context: Context, requests: list[Request]) -> list[Answer]:
+        student_ids: list[str] = []
+        question_ids: list[str] = []
+        times: list[float] = []
+        bounds = [0]
+        for request in requests:
+            student_ids += request.student_ids
+            question_ids += request.question_ids
+            times += request.times
+            bounds.append(len(times))
+        probability, basis = np.zeros(0), np.zeros(0, np.int64)
+        if times:
+            probability, basis = self._forecast(
+                context, context.main_ids(student_ids), question_ids, np.array(times, np.float64)
+            )
+        for counter, count in zip(_COUNTERS, np.bincount(basis).tolist(), strict=False):
+            if count:
+                counter.inc(count)
+        model = context.model_name
+        return [
+            Answer(request, model, Forecast(probability[start:stop], basis[start:stop]))
+            for request, (start, stop) in zip(requests, itertools.pairwise(bounds), strict=True)
+        ]
 
-    def _forecast(
-        self, context: Context, student_ids: list[str], question_ids: list[str], times: list[float | None]
-    ) -> Forecast:
+    def _forecast(self, context: Context, student_ids: list[str], question_ids: list[str], at: Floats) -> Forecast:
         model, distinct = context.model, list(dict.fromkeys(student_ids))
         places = dict(zip(distinct, itertools.count()))
-        students = Roll(self._students.current(context, distinct))
-        who, now = np.array(list(map(places.__getitem__, student_ids))), time.time()
-        at = np.array(times, np.float64) if times.count(None) < len(times) else np.full(len(times), np.nan)
+        students = self._students.current(context, distinct)
+        who, now = np.fromiter(map(places.__getitem__, student_ids), np.int64), time.time()
         asks = make_asks(who, context.question_numbers(question_ids), np.where(np.isnan(at), now, at))
 
         logits = students.ask(model.predictor, asks, context.catalogue) if model else np.zeros(len(asks))
-        student = np.array([students.right, students.total], np.float64).T[who]
+        facts = students.facts.take(who)
+        student = np.array([facts["right"], facts["total"]], np.float64).T
         course = np.array([[context.course.correct_responses, context.course.responses]], np.float64).repeat(
             len(asks), 0
         )
         question = np.zeros((len(asks), 2))
 
-        if len(past := np.flatnonzero(at < students.latest[who])):
+        if len(past := np.flatnonzero(at < facts["latest"])):
             logits[past], later, later_on_question = rewind(context, distinct, asks.take(past))
             student[past] -= later
             course[past] -= later
@@ -163,5 +161,5 @@ class Predictions:
         if len(counted := np.flatnonzero(needs_counts(model, asks["question"]))):
             question[counted] += context.question_counts(asks["question"][counted])
         own, asked, whole = (Counts(*both.T) for both in (student, question, course))
-        prior = students.group_prior[who]
+        prior = facts["group_prior"]
         return forecast(model, context.catalogue, asks, logits, own, asked, whole, prior, context.for_newcomer)

@@ -2,40 +2,57 @@
 
 from collections.abc import Sequence
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from knowtrace import metrics
 from knowtrace.predict.cache import Cache
 from knowtrace.predict.context import ColdError, Context
-from knowtrace_models.arrays import Floats, Ints, sums
+from knowtrace_models.arrays import Floats, Ints, Mask, sums
 from knowtrace_models.catalogue import Catalogue
-from knowtrace_models.log import Log
-from knowtrace_models.protocol import Predictor, States, blank_states, states_in_place
+from knowtrace_models.log import Log, renumbered
+from knowtrace_models.protocol import Predictor, blank_states, states_in_place
 
 STUDENTS_AT_ONCE = 250
 _BYTES_PER_ENTRY = 650
 _LEAST_CAPACITY = 16
 _LOOK_UPS = [metrics.STATES.labels(result) for result in ("hit", "miss")]
+_FACTS = np.dtype(
+    [
+        ("address", np.int64),  # of the state in memory, or 0
+        ("right", np.int64),
+        ("total", np.int64),
+        ("latest", np.float64),  # the time of their latest response that has one
+        ("stamp", np.int64),  # the course's stamp and epoch, as of which all this holds
+        ("epoch", np.int64),
+        ("group_prior", np.float64),
+    ]
+)
+_NO_FACTS = np.array([(0, 0, 0, -np.inf, 0, 0, 0)], _FACTS)
+_BLANK = (None, _NO_FACTS.tobytes())
 
 
-class Student(NamedTuple):
-    state: Floats | None
-    """None for a blank one. It never changes, so threads can share it."""
-    address: int
-    """Of the state in memory, or 0."""
-    right: int
-    total: int
-    latest: float
-    """The time of their latest response that has one."""
-    stamp: int
-    """The course's stamp and epoch, as of which all this holds."""
-    epoch: int
-    group_prior: float = 0.0
+class Roll(NamedTuple):
+    """Some students."""
 
+    states: list[Floats | None]
+    """None for a blank one. An array never changes, so threads can share it."""
+    facts: NDArray[Any]
 
-_BLANK = Student(None, 0, 0, 0, -np.inf, 0, 0)
+    def ask(self, predictor: Predictor, asks: Log, catalogue: Catalogue) -> Floats:
+        capacity, addresses = _capacity(self.facts["total"]), self.facts["address"]
+        sizes = predictor.state_size(capacity)
+        if not addresses.all():
+            blank = np.zeros(sizes[addresses.argmin()])
+            addresses = np.where(addresses, addresses, blank.ctypes.data)
+        return predictor.run(states_in_place(addresses, sizes, capacity), asks, catalogue)
+
+    def forget(self, which: Mask | list[int]) -> None:
+        for place in np.arange(len(self.states))[which].tolist():
+            self.states[place] = None
+        self.facts[which] = _NO_FACTS[0]
 
 
 def _capacity(responses: Ints) -> Ints:
@@ -44,99 +61,77 @@ def _capacity(responses: Ints) -> Ints:
     return 1 << bits
 
 
-def join_states(predictor: Predictor, students: Sequence[Student], responses: Ints) -> States:
-    """A copy of the students' states, where each has room for so many `responses`."""
-    states = blank_states(predictor, _capacity(responses))
-    for start, student in zip(states.start.tolist(), students, strict=True):
-        if student.state is not None:
-            states.values[start : start + len(student.state)] = student.state
-    return states
-
-
-class Roll:
-    """Some students as columns."""
-
-    def __init__(self, students: list[Student]) -> None:
-        self._states, addresses, right, total, latest, _, _, priors = zip(*students, strict=True)
-        self._addresses, self.right, self.total = np.array([addresses, right, total], np.int64)
-        self.latest, self.group_prior = np.array([latest, priors], np.float64)
-
-    def ask(self, predictor: Predictor, asks: Log, catalogue: Catalogue) -> Floats:
-        capacity, addresses = _capacity(self.total), self._addresses
-        sizes = predictor.state_size(capacity)
-        if not addresses.all():
-            blank = np.zeros(sizes[addresses.argmin()])
-            addresses = np.where(addresses, addresses, blank.ctypes.data)
-        return predictor.run(states_in_place(addresses, sizes, capacity), asks, catalogue)
-
-
 class Students:
     def __init__(self, most_bytes: int) -> None:
-        self._cache: Cache[Student] = Cache(most_bytes)
+        self._cache: Cache[tuple[Floats | None, bytes]] = Cache(most_bytes)
 
     def forget(self, courses: set[int]) -> None:
         self._cache.drop(lambda key: key[0] in courses)
 
-    def current(self, context: Context, student_ids: Sequence[str]) -> list[Student]:
+    def current(self, context: Context, student_ids: Sequence[str]) -> Roll:
         """Each student with every response up to the course's stamp. The ids are distinct."""
-        course, version = context.course, context.version
-        cached = self._cache.get_many(zip(repeat(course.id), repeat(version), student_ids))
-        stamp, epoch = course.stamp, course.epoch
-        students = [s if s and s.epoch == epoch and s.stamp <= stamp else _BLANK for s in cached]
-        behind = [place for place, student in enumerate(students) if student.stamp < stamp]
-        cold = {student_ids[place] for place in behind if students[place] is _BLANK}
+        course, keys = context.course, list(zip(repeat(context.course.id), repeat(context.version), student_ids))
+        states, rows = zip(*[entry or _BLANK for entry in self._cache.get_many(keys)], strict=True)
+        roll = Roll(list(states), np.frombuffer(bytearray().join(rows), _FACTS))
+        stamps = roll.facts["stamp"]
+        if (outdated := (roll.facts["epoch"] != course.epoch) | (stamps > course.stamp)).any():
+            roll.forget(outdated)
+        behind = np.flatnonzero(stamps < course.stamp)
+        cold = {student_ids[place] for place in behind[stamps[behind] == 0].tolist()}
         if context.pace and len(cold) > context.pace.cold_students:
             raise ColdError(cold)
-        for counter, count in zip(_LOOK_UPS, (len(students) - len(cold), len(cold)), strict=True):
+        for counter, count in zip(_LOOK_UPS, (len(keys) - len(cold), len(cold)), strict=True):
             if count:
                 counter.inc(count)
+
         for start in range(0, len(behind), STUDENTS_AT_ONCE):
-            places = behind[start : start + STUDENTS_AT_ONCE]
-            names = [student_ids[place] for place in places]
-            caught_up = _catch_up(context, names, [students[place] for place in places])
-            if priors := context.group_priors(names):
-                caught_up = [s._replace(group_prior=prior) for s, prior in zip(caught_up, priors, strict=True)]
-            for place, student in zip(places, caught_up, strict=True):
-                students[place] = student
-                size = (
-                    _BYTES_PER_ENTRY + len(student_ids[place]) + (0 if student.state is None else student.state.nbytes)
-                )
-                self._cache.put((course.id, version, student_ids[place]), student, size)
-        return students
+            places = behind[start : start + STUDENTS_AT_ONCE].tolist()
+            some = Roll([roll.states[place] for place in places], roll.facts.take(places))
+            _catch_up(context, [student_ids[place] for place in places], some)
+            roll.facts[places] = some.facts
+            packed = some.facts.view(f"V{_FACTS.itemsize}").tolist()
+            for place, state, facts in zip(places, some.states, packed, strict=True):
+                roll.states[place] = state
+                size = _BYTES_PER_ENTRY + len(student_ids[place]) + (0 if state is None else state.nbytes)
+                self._cache.put(keys[place], (state, facts), size)
+        return roll
 
 
-def _catch_up(context: Context, student_ids: list[str], students: list[Student]) -> list[Student]:
+def _catch_up(context: Context, student_ids: list[str], roll: Roll) -> None:
     """Advance each state by the responses that it lacks, or rebuild it where they do not simply follow on."""
-    news, afresh = context.histories({name: s.stamp for name, s in zip(student_ids, students, strict=True)})
-    students = [_BLANK if place in afresh else student for place, student in enumerate(students)]
-    if not len(news):
-        return [student._replace(stamp=context.course.stamp, epoch=context.course.epoch) for student in students]
+    facts = roll.facts
+    news, afresh = context.histories(dict(zip(student_ids, facts["stamp"].tolist(), strict=True)))
+    if afresh:
+        roll.forget(list(afresh))
+    if len(news):
+        who, totals = news["student"], facts["total"]
+        rebuild = sums(who, news["time"] < facts["latest"][who], len(facts)) > 0
+        if context.model:
+            size, added = context.model.predictor.state_size, np.bincount(who, minlength=len(facts))
+            rebuild |= (totals > 0) & (size(_capacity(totals + added)) != size(_capacity(totals)))
+        if rebuild.any():
+            roll.forget(rebuild)
+            return _catch_up(context, student_ids, roll)
+        _advance(context, roll, news)
+    facts["stamp"], facts["epoch"] = context.course.stamp, context.course.epoch
+    facts["group_prior"] = context.group_priors(student_ids) or 0.0
+    return None
 
-    totals, latest = np.array([s.total for s in students]), np.array([s.latest for s in students])
-    who = news["student"]
-    rebuild = sums(who, news["time"] < latest[who], len(students)) > 0
+
+def _advance(context: Context, roll: Roll, news: Log) -> None:
+    facts, who = roll.facts, news["student"]
+    added = np.bincount(who, minlength=len(facts))
+    facts["total"] += added
+    facts["right"] += sums(who, news["correct"], len(facts)).astype(np.int64)
+    np.fmax.at(facts["latest"], who, news["time"])
     if context.model:
-        size, added = context.model.predictor.state_size, np.bincount(who, minlength=len(students))
-        rebuild |= (totals > 0) & (size(_capacity(totals + added)) != size(_capacity(totals)))
-    if rebuild.any():
-        return _catch_up(
-            context, student_ids, [_BLANK if again else s for s, again in zip(students, rebuild, strict=True)]
-        )
-    return _advance(context, students, news)
-
-
-def _advance(context: Context, students: list[Student], news: Log) -> list[Student]:
-    count, who = len(students), news["student"]
-    totals = np.array([student.total for student in students]) + np.bincount(who, minlength=count)
-    right = np.array([student.right for student in students]) + sums(who, news["correct"], count).astype(np.int64)
-    latest = np.array([student.latest for student in students])
-    np.fmax.at(latest, who, news["time"])
-    states: list[Floats | None] = [None] * count
-    if context.model:
-        joined = join_states(context.model.predictor, students, totals)
-        context.model.predictor.run(joined, news, context.catalogue)
-        bounds = [*joined.start.tolist(), len(joined.values)]
-        states = [joined.values[bounds[i] : bounds[i + 1]].copy() if totals[i] else None for i in range(count)]
-    addresses = [0 if state is None else state.ctypes.data for state in states]
-    columns = zip(states, addresses, right.tolist(), totals.tolist(), latest.tolist(), strict=True)
-    return [Student(*values, context.course.stamp, context.course.epoch) for values in columns]
+        moved = np.flatnonzero(added)
+        joined = blank_states(context.model.predictor, _capacity(facts["total"][moved]))
+        parts = list(zip(moved.tolist(), np.split(joined.values, joined.start[1:]), strict=True))
+        for place, part in parts:
+            if (state := roll.states[place]) is not None:
+                part[:] = state
+        context.model.predictor.run(joined, renumbered(news), context.catalogue)
+        for place, part in parts:
+            state = roll.states[place] = part.copy()
+            facts["address"][place] = state.ctypes.data

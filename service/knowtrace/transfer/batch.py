@@ -16,7 +16,8 @@ from knowtrace.files.tables import JsonLines, Parquet, open_table
 from knowtrace.files.times import Times
 from knowtrace.files.writing import written
 from knowtrace.inputs import MOST_PER_REQUEST, BatchOptions, Pair
-from knowtrace.predict.predictions import Predictions, Request
+from knowtrace.predict.predictions import Predictions
+from knowtrace.predict.request import Request
 
 _ADDED = {"probability": pl.Float64, "basis": pl.String}
 
@@ -60,7 +61,7 @@ def _answered(predictions: Predictions, course: str, reading: Reading, options: 
         moments(block)
     order = times.order()
     predictions.answer_slowly(
-        Request(course, [], version=version)
+        Request.of(course, [], version=version)
     )  # an empty file for a mistyped course is an error too
     for block in reading.blocks(whole=True):
         said = Catalogue(reading, options, problems)
@@ -73,6 +74,6 @@ def _answered(predictions: Predictions, course: str, reading: Reading, options: 
             columns = rows.select("student_id", "question_id", "moment")
             pairs = [Pair(student_id=student, question_id=question, at=at) for student, question, at in columns.rows()]
             questions = {pair["question_id"]: said.questions[pair["question_id"]] for pair in pairs}
-            answer = predictions.answer_slowly(Request(course, pairs, options.at, version), questions)
+            answer = predictions.answer_slowly(Request.of(course, pairs, options.at, version), questions)
             version = answer["model"]["version"] if answer["model"] else None
             yield rows.hstack(pl.DataFrame(answer["predictions"], _ADDED))
