@@ -1,6 +1,7 @@
 """Every feature on a trained course, through the Python client, the command line and the console.
 
-Each request picks its student, class or question at random, so on a large course the student is seldom in the cache.
+Each request picks its student, class or question at random, so on a large course the student is mostly not in the
+cache.
 """
 
 import itertools
@@ -83,8 +84,10 @@ def through_the_client(server: Server, filled: Filled) -> Times:
             "Groups, a page": lambda: first(course.groups()),
             "A version's report": lambda: course.model(1),
             "A version's parameters, a page": lambda: first(course.question_parameters(1)),
-            "Roll back": lambda: course.activate(1),
-            "Regrade a response": lambda: course.regrade(next(course.responses(student()))["number"], score=0.5),
+            "Activate a version": lambda: course.activate(1),
+            "Find and regrade a response": lambda: course.regrade(
+                next(course.responses(student()))["number"], score=0.5
+            ),
             "Retag a question": lambda: course.put_questions([{"question_id": question(), "skills": ["skill-1"]}]),
             "Give a question an alias": lambda: course.put_aliases(questions={question(): [f"alias-{next(numbers)}"]}),
             "A student's record": lambda: server.client.export_student(student(), course.name),

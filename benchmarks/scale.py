@@ -11,10 +11,10 @@ _WHOLE = {  # how each figure is shown, and its target
     "Import": (duration, "12 times"),
     "Training `auto`": (duration, "12 times"),
     "Export as Parquet": (duration, "12 times"),
-    "The trainer's memory": ("{:,.0f} MB".format, "6 GB"),
+    "The trainer's memory in `auto`": ("{:,.0f} MB".format, "6 GB"),
     "The server's memory": ("{:,.0f} MB".format, "1 GB"),
     f"Single predictions a second, for {_ACTIVE_STUDENTS:,} students at work": ("{:,.0f}".format, "0.8 times"),
-    "The same for any student at random": ("{:,.0f}".format, "0.8 times"),
+    "The same for any student at random, of whom the cache holds about 10,000": ("{:,.0f}".format, "0.8 times"),
 }
 
 

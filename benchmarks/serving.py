@@ -4,14 +4,16 @@ import os
 import statistics
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.courses import Size, filled
+from benchmarks.courses import Filled, Size, filled
 from benchmarks.peers import environment
 from benchmarks.servers import free_port, knowtrace, running, scratch_folder
 from benchmarks.tables import print_row, print_table
@@ -20,7 +22,7 @@ from benchmarks.timing import Load, on_one_core
 _SIZE = Size(3000, 10_000, 100, 300_000)
 _MLSERVER = ("mlserver==1.7.1", "mlserver-sklearn==1.7.1", "mlserver-lightgbm==1.7.1")
 _TELEMETRY = [f"opentelemetry-instrumentation-{part}==0.54b1" for part in ("fastapi", "grpc")]  # or pip finds no match
-_ROUNDS, _FEATURES = 5, 50
+_ROUNDS, _FEATURES = 3, 50
 
 
 @contextmanager
@@ -55,6 +57,24 @@ def _mlserver(folder: Path) -> Iterator[str]:
         yield url
 
 
+@contextmanager
+def _posting(course: Filled) -> Iterator[None]:
+    """After any post, the server has to look whether the students of a request have news."""
+    done = threading.Event()
+
+    def tutor() -> None:
+        while not done.wait(0.02):
+            course.course.post_response(course.student(), course.question(), correct=course.dice.random() < 0.65)
+
+    with ThreadPoolExecutor(1) as beside:
+        posts = beside.submit(tutor)
+        try:
+            yield
+        finally:
+            done.set()
+    posts.result()
+
+
 def _features(rows: int, output: str) -> dict[str, Any]:
     values = np.random.default_rng().normal(size=rows * _FEATURES).round(3).tolist()
     given = {"name": "features", "shape": [rows, _FEATURES], "datatype": "FP32", "data": values}
@@ -79,7 +99,7 @@ def main() -> None:
         _mlserver(folder) as trees,
     ):
         course = filled(server, _SIZE)
-        course.course.train()
+        chosen = course.course.train()["name"]
         course.meet(_SIZE.students)
         url, files = f"{server.client.url}{course.path}", (folder / f"load-{number}" for number in range(100))
 
@@ -95,10 +115,17 @@ def main() -> None:
         singles = [{"pairs": [pair]} for pair in course.pairs(50_000)]
         batches = [{"pairs": course.pairs(1000)} for _ in range(200)]
         posts = [pair | {"correct": course.dice.random() < 0.65} for pair in course.pairs(50_000)]
-        print_table("Serving `auto`, a second", ["Work", "knowtrace", "Yardstick", "Its rate", "Ratio", "Target"])
+        print_table(
+            f"Serving `auto`, which chose `{chosen}`, a second",
+            ["Work", "knowtrace", "Yardstick", "Its rate", "Ratio", "Target"],
+        )
         with on_one_core(server.process):
             empty = {"An empty FastAPI route": (load(f"{plain}/nothing", singles, 32), 0.3 if on_postgres else 0.5)}
             _compare("Single predictions", load(f"{url}/predictions", singles, 32), empty | mlserver(1, 32, 10))
             _compare("Pairs, 1,000 a request", load(f"{url}/predictions", batches, 4), mlserver(1000, 4, 2), 1000)
+            with _posting(course):
+                _compare(
+                    "The same while a tutor posts", load(f"{url}/predictions", batches, 4), mlserver(1000, 4, 2), 1000
+                )
             commits = {"A commit per request": (load(f"{plain}/answers", posts, 32), 2 if on_postgres else 3)}
             _compare("Single durable posts", load(f"{url}/responses", posts, 32), commits)

@@ -67,7 +67,7 @@ class Load:
         """Requests a second."""
         command, settings = [*self._command, f"-d{duration_s}s"], os.environ | {"BODIES": str(self._file)}
         report = subprocess.run(command, env=settings, capture_output=True, text=True, check=True).stdout
-        if "Non-2xx" in report:
-            sys.exit(f"{report}\nSome requests were refused.")
+        if "Non-2xx" in report or "Socket errors" in report:
+            sys.exit(f"{report}\nSome requests failed.")
         time.sleep(0.5)  # for the requests that were left unanswered
         return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -69,9 +70,13 @@ def _long_history(server: Server, course: Filled) -> None:
         )
         course.course.post_responses(answers)
     course.meet(1)
+    done = threading.Event()
     with ThreadPoolExecutor(1) as beside:
-        waits = beside.submit(_tutor, server, course, lambda: bool(names), posts=False)
-        first = seconds(lambda: course.course.predict(names.pop(), course.question()), _LONG_STUDENTS)
+        waits = beside.submit(_tutor, server, course, lambda: not done.is_set(), posts=False)
+        try:
+            first = seconds(lambda: course.course.predict(names.pop(), course.question()), _LONG_STUDENTS)
+        finally:
+            done.set()
     print_row("First prediction for a student with 5,000 responses", duration(first), "50 ms")
     print_row("The longest that another prediction takes meanwhile", duration(max(waits.result())), "")
 

@@ -34,8 +34,8 @@ def application() -> FastAPI:
     answers.metadata.create_all(engine)
 
     @app.post("/nothing")
-    async def nothing(asks: Asks) -> Asks:
-        return asks
+    async def nothing(asks: Asks) -> None:
+        pass
 
     @app.post("/answers")
     def keep(answer: Answer) -> bool:

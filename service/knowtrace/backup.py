@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from knowtrace.errors import SetupError
+from knowtrace.errors import SetupError, UnavailableError
 from knowtrace.settings import Settings
 from knowtrace.store import Database
-from knowtrace.store.copying import copy_database, copy_file, require_sound
+from knowtrace.store.copying import copy_database, copy_file, is_sound
 from knowtrace.store.migrate import migrate, require_current
 
 
@@ -29,14 +29,24 @@ def back_up(settings: Settings, path: Path, progress: Callable[[str], None]) -> 
         raise SetupError(f"{path} exists already. Name a new file.")
     with closing(Database(settings.database())) as source, _scratch(path.parent) as draft:
         require_current(source)
+        try:
+            os.link(_copy(source, draft, progress), path)
+        except UnavailableError as error:
+            raise SetupError(f"Cannot copy {source.shown} to {path}: {error.__cause__}. Is there room?") from None
+
+
+def _copy(source: Database, draft: Path, progress: Callable[[str], None]) -> Path:
+    """Row by row is slower, but it takes either database and needs none of its indexes."""
+    if source.is_sqlite:
         with closing(Database(f"sqlite:///{draft}")) as target:
-            if source.is_sqlite:
-                copy_file(source, target)
-            else:
-                migrate(target)
-                copy_database(source, target, progress)
-                target.make_self_contained()
-        os.link(draft, path)
+            if copy_file(source, target):
+                return draft
+        draft.unlink()
+    with closing(Database(f"sqlite:///{draft}")) as target:
+        migrate(target)
+        copy_database(source, target, progress)
+        target.make_self_contained()
+    return draft
 
 
 def restore(settings: Settings, path: Path, progress: Callable[[str], None]) -> None:
@@ -46,5 +56,6 @@ def restore(settings: Settings, path: Path, progress: Callable[[str], None]) -> 
         with closing(Database(f"sqlite:///{shutil.copyfile(path, copy)}")) as source:
             source.shown = str(path)
             migrate(source, may_be_empty=False)
-            require_sound(source)
+            if not is_sound(source):
+                raise SetupError(f"{path} is damaged. Nothing was restored; use another backup.")
             copy_database(source, target, progress)

@@ -14,7 +14,6 @@ import orjson
 
 from knowtrace.replies import rfc3339
 
-_STANDARD_ERROR = 2
 _logger = logging.getLogger("knowtrace")
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 
@@ -54,7 +53,8 @@ def configure_logging(level: str) -> None:
 
 
 def log(event: str, level: int = logging.INFO, error: BaseException | None = None, **fields: object) -> None:
-    if _logger.isEnabledFor(level):
+    if _logger.isEnabledFor(level) and sys.stderr:
         # A record and its handlers would take a tenth of a request's time. A log that is full fails no request.
         with suppress(OSError):
-            os.write(_STANDARD_ERROR, f"{_line(event, level, error, fields)}\n".encode())
+            sys.stderr.buffer.write(f"{_line(event, level, error, fields)}\n".encode())
+            sys.stderr.buffer.flush()

@@ -80,3 +80,34 @@ def test_a_file_that_is_no_backup_or_from_a_newer_release_is_refused(tmp_path):
         (saved(tmp_path, ""), "not a database"),
     ):
         assert words in deployment.run("restore", file).stderr
+
+
+@pytest.mark.parametrize("damage", ["none", "index", "table", "row"])
+def test_a_backup_of_a_damaged_database_is_sound_or_refused(tmp_path, damage):
+    deployment, backup = Deployment(tmp_path, None), tmp_path / "backup"
+    deployment.data_dir.mkdir()
+    file = saved(tmp_path, lzma.decompress(STORED[-1].read_bytes())).rename(deployment.data_dir / "knowtrace.db")
+    with closing(sqlite3.connect(file, isolation_level=None)) as connection:
+        connection.execute("INSERT INTO sessions VALUES ('token', 'key', 1e12)")
+        if damage == "row":  # one that breaks a constraint
+            edit = "UPDATE sqlite_master SET sql = replace(sql, 'question INTEGER{}', 'question INTEGER{}')"
+            edit += " WHERE name = 'responses'"
+            connection.executescript(
+                f"PRAGMA writable_schema = ON; {edit.format(' NOT NULL,', ',')}; PRAGMA writable_schema = RESET"
+            )
+            connection.execute("UPDATE responses SET question = NULL WHERE stamp = 5")
+            connection.executescript(f"PRAGMA writable_schema = ON; {edit.format(',', ' NOT NULL,')}")
+        pages = dict(connection.execute("SELECT name, rootpage FROM sqlite_master"))
+        (size,) = connection.execute("PRAGMA page_size").fetchone()
+    if name := {"index": "ix_responses_course_id_response_id", "table": "responses"}.get(damage):
+        with file.open("r+b") as content:
+            content.seek((pages[name] - 1) * size)
+            content.write(bytes(size))
+    result = deployment.run("backup", backup)
+    if damage in ("table", "row"):
+        assert ("responses" in result.stderr, "is damaged" in result.stderr, backup.exists()) == (True, True, False)
+    else:
+        with closing(sqlite3.connect(backup)) as connection:
+            assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert connection.execute("SELECT count(*) FROM sessions").fetchone() == (0,)
+            assert connection.execute("SELECT count(*) FROM responses").fetchone()[0] > 1500

@@ -2,14 +2,18 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from knowtrace.demo import questions_of, responses_of
-from knowtrace.store import courses, histories, versions
+from knowtrace.predict.predictions import Predictions
+from knowtrace.predict.request import Request
+from knowtrace.store import Database, courses, histories, versions
 from knowtrace_models import KINDS, TrainedModel, predict_held_out, simulate
 from tests.courses import SMALL, answer, chance, chances, fill
+from tests.files import saved
 
 PAIRS = [(f"student-{student}", f"question-{question}") for student in range(0, 40, 3) for question in range(0, 30, 7)]
 every_model = pytest.mark.parametrize("model", [None, *(name for name in KINDS if name != "auto")])
@@ -257,3 +261,37 @@ def test_a_cache_too_small_for_the_students_gives_the_same_answers(shared, cours
     for _ in range(2):
         assert chances(small.client.course(course.name), pairs) == chances(course, pairs)
     small.kill()
+
+
+def test_a_large_request_sees_every_kind_of_change(shared, server, course, tmp_path):
+    fill(course, simulate(students=80, questions=150, responses=1500)).train("irt")
+    pairs = [(f"student-{n % 81}", f"question-{n % 151}") for n in range(162)]
+    request = Request.of(course.name, [{"student_id": s, "question_id": q} for s, q in pairs])
+    rows = "".join(f"student-{n},question-{n},0\n" for n in range(20, 40))
+
+    def first_of(student):
+        return next(course.responses(student))["number"]
+
+    changes = [
+        lambda: course.post_responses([answer("student-80", "question-3"), answer("student-2", "question-4")]),
+        lambda: course.post_response("student-3", "question-150", correct=False, answered_at=5),
+        lambda: course.post_response("student-4", "question-4", correct=False, response_id="twice"),
+        lambda: course.post_response(
+            "student-4", "question-4", correct=True, response_id="twice", on_conflict="replace"
+        ),
+        lambda: course.delete_response(first_of("student-5")),
+        lambda: course.import_file(saved(tmp_path, f"user,item,correct\n{rows}"), order="after"),
+        lambda: course.undo_import(course.imports()[0]["id"]),
+        lambda: course.put_aliases(students={"student-6": ["student-7"]}),
+        lambda: server.client.erase_student("student-8", course.name),
+    ]
+    before = chances(course, pairs)
+    for change in changes:
+        change()
+        course.post_response("bystander", "question-9", correct=True)
+        together = chances(course, pairs)
+        with closing(Database(shared.url)) as database:
+            afresh = Predictions(database, 2**20).answer_slowly(request)["predictions"]
+        assert together == pytest.approx([each["probability"] for each in afresh])
+        assert together != pytest.approx(before)
+        before = together

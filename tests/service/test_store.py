@@ -1,5 +1,6 @@
 """The database's settings, its migrations, and the job queue."""
 
+import asyncio
 import dataclasses
 import sqlite3
 import time
@@ -17,7 +18,10 @@ from knowtrace.demo import responses_of
 from knowtrace.errors import ConflictError, SetupError
 from knowtrace.ingest.ledger import Post
 from knowtrace.ingest.responses import commit
+from knowtrace.inputs import Mention
 from knowtrace.predict.context import Contexts
+from knowtrace.predict.predictions import Predictions
+from knowtrace.predict.request import Request
 from knowtrace.predict.students import Students
 from knowtrace.settings import Settings
 from knowtrace.store import Database, jobs, schema
@@ -232,3 +236,31 @@ def test_a_state_that_outgrows_its_room_is_rebuilt(database):
             context = dataclasses.replace(contexts.open(connection, "maths", None), model=model)
             ada = students.current(context, ["ben", "ada"]).states[1]
         assert ada[: count + 1].tolist() == [count, *range(count)]
+
+
+def test_a_question_that_is_only_asked_about_takes_no_counts_from_one_that_is_posted_meanwhile(database):
+    commit(database, [Post("maths", [answer("ada", "old")])])
+    predictions, request = (
+        Predictions(database, 2**20),
+        Request.of("maths", [{"student_id": "ada", "question_id": "x"}]),
+    )
+    with predictions.context("maths") as context:
+        commit(database, [Post("maths", [answer("ben", "new")] * 40)])
+        (found,) = predictions.answer(context.with_questions({"x": Mention()}), [request])
+    assert found.reply()["predictions"][0]["basis"] == "student_bias"
+
+
+def test_students_who_are_not_in_the_cache_are_answered_together_and_alike(database):
+    commit(database, [Post("maths", [answer(f"s{n % 20}", f"q{n % 7}", n % 3 == 0) for n in range(300)])])
+    requests = [Request.of("maths", [{"student_id": f"s{n}", "question_id": "q1"}]) for n in range(20)]
+    expected, predictions = (
+        list(map(Predictions(database, 2**20).answer_slowly, requests)),
+        Predictions(database, 2**20),
+    )
+    predictions.answer_slowly(requests[0])
+    predictions.answer_slowly = None  # the pool of threads has no part in it
+
+    async def together():
+        return await asyncio.gather(*map(predictions.predict, requests))
+
+    assert asyncio.run(together()) == expected

@@ -55,19 +55,21 @@ class Cache(Generic[_Value]):
 
 
 class Memo:
-    """Rows by question number, each worked out when it is first wanted. They hold for as long as `key` does."""
+    """Rows by question number, each worked out when it is wanted and missing or out of date."""
 
     def __init__(self, key: Hashable, questions: int, width: int) -> None:
         self.key, self._lock = key, threading.Lock()
-        self._rows, self._known = np.empty((questions + 1, width)), np.zeros(questions + 1, np.bool_)  # -1 has one too
+        self._rows, self._as_of = np.empty((questions + 1, width)), np.full(questions + 1, -1)  # -1 has a row too
 
-    def of(self, questions: Ints, work_out: Callable[[Ints], Floats]) -> Floats:
-        if questions.max(initial=-1) >= len(self._known) - 1:  # added since this was made
+    def of(self, questions: Ints, work_out: Callable[[Ints], Floats], now: int = 0, changed: Ints | int = 0) -> Floats:
+        """`changed` is the stamp at which each row last changed, at the latest, and `now` the present one."""
+        if questions.max(initial=-1) >= len(self._rows) - 1:  # added since this was made
             return work_out(questions)
-        if len(missing := questions[~self._known[questions]]):
+        if len(missing := questions[self._as_of[questions] < changed]):
             missing = np.unique(missing)
             found = work_out(missing)
             with self._lock:
-                self._rows[missing], self._known[missing] = found, True
+                newer = self._as_of[missing] <= now
+                self._rows[missing[newer]], self._as_of[missing[newer]] = found[newer], now
         with self._lock:
             return self._rows.take(questions, axis=0)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from knowtrace.errors import ConflictError, NotFoundError, UnavailableError, shown
 from knowtrace.inputs import Mention
 from knowtrace.predict.cache import Cache, Memo
+from knowtrace.predict.feed import Feed
 from knowtrace.replies import ModelName
 from knowtrace.store import Connection, aliases, catalogue, courses, erasures, histories, students, versions
 from knowtrace.store.catalogue import SkillRow
@@ -26,6 +27,7 @@ from knowtrace_models.storage import NewerFormatError
 
 _MOST_NEW_QUESTIONS = 2000
 _BYTES_PER_QUESTION = 400
+_LEAST_FOR_THE_FEED, _MOST_FEEDS = 64, 32
 _RETIRED, _OFFERED = 1, 2
 
 
@@ -82,9 +84,9 @@ class Context:
     status: NDArray[np.int8]
     """By question number: 0 if it has been removed, and else _RETIRED or _OFFERED."""
     counts: Memo
-    """Those that have been read since the course's last write."""
     chances: Memo
     """A newcomer's, under this version and catalogue."""
+    feed: Feed
     pace: Pace | None
 
     @property
@@ -138,7 +140,12 @@ class Context:
             found = catalogue.counts(self.connection, self.course.id, unread.tolist())
             return np.array([found.get(question, (0, 0)) for question in unread.tolist()], np.float64)
 
-        return self.counts.of(questions, read)
+        return self.counts.of(questions, read, self.course.stamp, self.last_changes(questions.tolist()))
+
+    def last_changes(self, keys: Sequence[str] | Sequence[int]) -> Ints | int:
+        """For students' ids or questions' numbers, a stamp after which each has not changed."""
+        few = len(keys) < _LEAST_FOR_THE_FEED
+        return self.course.stamp if few else self.feed.last_changes(self.connection, self.course, keys)
 
     def for_newcomer(self, questions: Ints) -> Floats:
         model = self.model
@@ -175,11 +182,13 @@ class Context:
         )
         first = max(self.course.next_question, len(self.catalogue.skills.count))
         numbers = {name: number for number, name in enumerate(new, first)}
+        counts = Memo(None, first + len(new), 2)  # a question that is posted meanwhile takes one of these numbers
+        counts.of(np.arange(first, first + len(new)), lambda unborn: np.zeros((len(unborn), 2)), self.course.stamp)
         return replace(
             self,
             catalogue=self.catalogue.updated(list(numbers.values()), skills, paths),
             numbers={name: self.numbers[name] for name in mentions if name not in new} | numbers,
-            counts=Memo(None, first + len(new), 2),
+            counts=counts,
             chances=Memo(None, first + len(new), 1),
         )
 
@@ -188,6 +197,7 @@ class Contexts:
     def __init__(self, most_bytes: int) -> None:
         self._questions: Cache[_Questions] = Cache(most_bytes)
         self._models: Cache[TrainedModel] = Cache(most_bytes)
+        self._feeds: Cache[Feed] = Cache(_MOST_FEEDS)
         self._loading = threading.Lock()  # of many requests that miss together, one loads
         self._erasures: dict[int, int] = {}
 
@@ -200,7 +210,8 @@ class Contexts:
             del self._erasures[course]
         if stale:
             self._models.drop(lambda key: key[0] in stale)
-            self._questions.drop(lambda key: key in stale)
+            self._questions.drop(stale.__contains__)
+            self._feeds.drop(stale.__contains__)
         return stale
 
     def open(self, connection: Connection, course_name: str, version: int | None, pace: Pace | None = None) -> Context:
@@ -219,6 +230,8 @@ class Contexts:
             with self._loading:
                 model = self._load(connection, course, version) if version else None
                 questions = self._current_questions(connection, course, None)
+        if not (feed := self._feeds.get(course.id)):
+            self._feeds.put(course.id, feed := Feed(), 1)
         return Context(
             connection,
             course,
@@ -228,8 +241,9 @@ class Contexts:
             questions.numbers,
             questions.names,
             questions.status,
-            questions.memo("counts", course.stamp, 2),
+            questions.memo("counts", None, 2),
             questions.memo("chances", version, 1),
+            feed,
             pace,
         )
 

@@ -76,7 +76,8 @@ class Students:
         stamps = roll.facts["stamp"]
         if (outdated := (roll.facts["epoch"] != course.epoch) | (stamps > course.stamp)).any():
             roll.forget(outdated)
-        behind = np.flatnonzero(stamps < course.stamp)
+        if len(behind := np.flatnonzero(stamps < course.stamp)):
+            behind = np.flatnonzero(stamps < context.last_changes(student_ids))
         cold = {student_ids[place] for place in behind[stamps[behind] == 0].tolist()}
         if context.pace and len(cold) > context.pace.cold_students:
             raise ColdError(cold)

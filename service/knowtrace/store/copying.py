@@ -1,6 +1,7 @@
 """Copying a whole database into an empty one, of either kind, as it stood at one moment."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from operator import itemgetter
 
 import sqlalchemy as sa
@@ -24,7 +25,12 @@ def copy_database(source: Database, target: Database, progress: Callable[[str], 
             progress(table.name)
             for index in table.indexes:  # building one is many times faster than keeping it up
                 index.drop(writing)
-            _copy_rows(table, reading, writing)
+            try:
+                _copy_rows(table, reading, writing)
+            except sa.exc.DatabaseError as error:
+                if isinstance(error, sa.exc.OperationalError):
+                    raise
+                raise SetupError(f"The table {table.name} of {source.shown} is damaged. Nothing was copied.") from None
             for index in table.indexes:
                 index.create(writing)
             if not target.is_sqlite and (serial := table.autoincrement_column) is not None:
@@ -47,19 +53,19 @@ def _copy_rows(table: sa.Table, reading: sa.Connection, writing: sa.Connection) 
             put_rows(writing, table, tuple(used), list(zip(*map(given.__getitem__, used), strict=True)))
 
 
-def copy_file(source: Database, target: Database) -> None:
-    """What `copy_database` does, from one SQLite file into a new one, by SQLite itself."""
-    with source.read() as connection:
-        connection.exec_driver_sql("VACUUM INTO ?", (target.file,))
-    with target.write() as connection:
-        connection.execute(sessions.delete())
+def copy_file(source: Database, target: Database) -> bool:
+    """What `copy_database` does, from one SQLite file into a new one, by SQLite itself. That checks no row and reads
+    every index, so the answer is whether it gave a sound copy."""
+    with suppress(sa.exc.DatabaseError):
+        with source.read() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (target.file,))
+        with target.write() as connection:
+            connection.execute(sessions.delete())
+        return is_sound(target)
+    return False
 
 
-def require_sound(backup: Database) -> None:
-    try:
-        with backup.read() as connection:
-            sound = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok"
-    except sa.exc.DatabaseError:
-        sound = False
-    if not sound:
-        raise SetupError(f"{backup.shown} is damaged. Nothing was restored; use another backup.")
+def is_sound(backup: Database) -> bool:
+    with suppress(sa.exc.DatabaseError), backup.read() as connection:
+        return bool(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok")
+    return False

@@ -99,6 +99,21 @@ def marked_between(connection: sa.Connection, course: int, since: int, up_to: in
     return [Marked(*row) for row in rows.all()]
 
 
+_POSTED = (
+    sa.select(responses.c.stamp, students.c.name, responses.c.question)
+    .select_from(responses.outerjoin(students, students.c.id == responses.c.student))
+    .add_columns(students.c.rewritten)
+    .where(_BETWEEN, HAS_OUTCOME, responses.c.import_id.is_(None))
+    .order_by(responses.c.stamp)
+)
+
+
+def posted_between(connection: sa.Connection, course: int, since: int, up_to: int) -> list[tuple[int, str, int]]:
+    """The stamp, the student and the question. Left out are those of students whose history has been changed since."""
+    rows = connection.execute(_POSTED, {"course": course, "since": since, "up_to": up_to}).all()
+    return [(stamp, name, question) for stamp, name, question, rewritten in rows if name and rewritten <= up_to]
+
+
 def marked_on(connection: sa.Connection, course: int, numbers: Collection[int]) -> list[Marked]:
     """It reads the whole course: no index leads from a question to its responses."""
     query = _MARKED.where(_OURS, responses.c.question.in_(numbers))

@@ -82,3 +82,4 @@ class Steps:
                 catalogue.add_counts(
                     step.connection, step.course.id, *(dict(zip(keys, each, strict=True)) for each in counts)
                 )
+                step.course = step.course.with_other_stamp()
