@@ -131,6 +131,25 @@ def _flatten(roots: Ints, children: NDArray[np.uint32]) -> tuple[Ints, NDArray[n
 
 
 @kernel
+def _four(feature: Any, threshold: Any, spared: Any, tree: int, at: int) -> tuple[Any, ...]:
+    a, b, c, d = (tree, at), (tree, at + 1), (tree, at + 2), (tree, at + 3)
+    return (
+        (feature[a], feature[b], feature[c], feature[d]),
+        (threshold[a], threshold[b], threshold[c], threshold[d]),
+        (spared[a], spared[b], spared[c], spared[d]),
+    )
+
+
+@kernel
+def _sieved(left: Any, columns: NDArray[np.float32], row: int, splits: tuple[Any, ...]) -> Any:
+    feature, threshold, spared = splits
+    for split in range(4):
+        bits = spared[split]
+        left = np.uint32(left & bits) if columns[feature[split], row] > threshold[split] else left
+    return left
+
+
+@kernel
 def _sift(
     rows: NDArray[np.float32],
     feature: NDArray[np.uint32],
@@ -138,8 +157,8 @@ def _sift(
     spared: NDArray[np.uint32],
     value: NDArray[np.float32],
 ) -> Floats:
-    """Every split is tried on a block of rows at once, in vector instructions. Spelled out four at a time, the splits
-    stay in registers; as a loop they do not vectorise."""
+    """Every split is tried on a block of rows at once, in vector instructions. Taken out of their arrays, eight
+    splits stay in registers."""
     totals, left = np.zeros(len(rows)), np.empty(_LANES, np.uint32)
     columns = np.zeros((rows.shape[1], _LANES), np.float32)
     for first in range(0, len(rows), _LANES):
@@ -149,17 +168,13 @@ def _sift(
                 columns[column, row] = block[row, column]
         for tree in range(len(feature)):
             left[:] = 0xFFFFFFFF
-            for at in range(0, MOST_LEAVES, 4):
-                a, b, c, d = (tree, at), (tree, at + 1), (tree, at + 2), (tree, at + 3)
-                tested = (columns[feature[a]], columns[feature[b]], columns[feature[c]], columns[feature[d]])
-                limits = (threshold[a], threshold[b], threshold[c], threshold[d])
-                bits = (spared[a], spared[b], spared[c], spared[d])
+            for at in range(0, MOST_LEAVES, 8):
+                some, more = (
+                    _four(feature, threshold, spared, tree, at),
+                    _four(feature, threshold, spared, tree, at + 4),
+                )
                 for row in range(_LANES):
-                    some = left[row]
-                    some = np.uint32(some & bits[0]) if tested[0][row] > limits[0] else some
-                    some = np.uint32(some & bits[1]) if tested[1][row] > limits[1] else some
-                    some = np.uint32(some & bits[2]) if tested[2][row] > limits[2] else some
-                    left[row] = np.uint32(some & bits[3]) if tested[3][row] > limits[3] else some
+                    left[row] = _sieved(_sieved(left[row], columns, row, some), columns, row, more)
             for row in range(len(block)):
                 total[row] += value[tree, trailing_zeros(left[row])]
     return totals

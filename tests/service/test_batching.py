@@ -86,6 +86,6 @@ def test_a_memo_works_each_question_out_once_and_takes_those_that_came_after_it(
 
     answers = [memo.of(np.array(some), tenfold).ravel().tolist() for some in ([2, -1, 2], [0, 2, -1], [3, 0], [-1])]
     assert answers == [[20, -10, 20], [0, 20, -10], [30, 0], [-10]]
-    memo.of(np.array([0, 2]), tenfold, now=5, changed=np.array([0, 4]))
-    memo.of(np.array([0, 2]), tenfold, now=7, changed=5)
+    memo.of(np.array([0, 2]), tenfold, now=5, changed=lambda some: 2 * some)
+    memo.of(np.array([0, 2]), tenfold, now=7, changed=lambda _: 5)
     assert asked == [[-1, 2], [0], [3, 0], [2], [0]]

@@ -122,7 +122,9 @@ class Network:
     def _forward(self, states: Reals, steps: Inputs, answered: Mask | None = None, kept: Reals | None = None) -> _Pass:
         """Without `answered`, each step is first asked and then answered, and BLAS is exact enough."""
         multiply = np.matmul if answered is None else product
-        learned_from, asked = (slice(None), slice(None)) if answered is None else (answered, ~answered)
+        learned_from, asked = (
+            (slice(None), slice(None)) if answered is None else (answered, ~answered if answered.any() else slice(None))
+        )
         answered = np.ones(len(steps.starts), np.bool_) if answered is None else answered
         question, (units, width) = steps.bags.gather(self.embeddings), self.match.shape
         own, outcomes = question[learned_from], steps.outcomes[learned_from]

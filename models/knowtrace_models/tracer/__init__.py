@@ -39,7 +39,8 @@ class Tracer:
         if not asked.any():
             self.features.advance(states, steps, catalogue)
             return logits
-        rows = self.features.of(states, steps, catalogue).compress(asked, axis=0)
+        rows = self.features.of(states, steps, catalogue)
+        rows = rows if asked.all() else rows.compress(asked, axis=0)
         logits[asked] = rows[:, _BASE] + self.trees.total(rows)
         return logits
 

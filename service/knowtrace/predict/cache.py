@@ -61,11 +61,20 @@ class Memo:
         self.key, self._lock = key, threading.Lock()
         self._rows, self._as_of = np.empty((questions + 1, width)), np.full(questions + 1, -1)  # -1 has a row too
 
-    def of(self, questions: Ints, work_out: Callable[[Ints], Floats], now: int = 0, changed: Ints | int = 0) -> Floats:
-        """`changed` is the stamp at which each row last changed, at the latest, and `now` the present one."""
+    def of(
+        self,
+        questions: Ints,
+        work_out: Callable[[Ints], Floats],
+        now: int = 0,
+        changed: Callable[[Ints], Ints | int] | None = None,
+    ) -> Floats:
+        """`now` is the present stamp. `changed` gives, for older rows, one after which each has not changed."""
         if questions.max(initial=-1) >= len(self._rows) - 1:  # added since this was made
             return work_out(questions)
-        if len(missing := questions[self._as_of[questions] < changed]):
+        missing = questions[self._as_of[questions] < now]
+        if changed and len(missing):
+            missing = missing[self._as_of[missing] < changed(missing)]
+        if len(missing):
             missing = np.unique(missing)
             found = work_out(missing)
             with self._lock:

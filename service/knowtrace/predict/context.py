@@ -140,7 +140,7 @@ class Context:
             found = catalogue.counts(self.connection, self.course.id, unread.tolist())
             return np.array([found.get(question, (0, 0)) for question in unread.tolist()], np.float64)
 
-        return self.counts.of(questions, read, self.course.stamp, self.last_changes(questions.tolist()))
+        return self.counts.of(questions, read, self.course.stamp, lambda some: self.last_changes(some.tolist()))
 
     def last_changes(self, keys: Sequence[str] | Sequence[int]) -> Ints | int:
         """For students' ids or questions' numbers, a stamp after which each has not changed."""

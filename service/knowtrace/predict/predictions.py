@@ -30,6 +30,7 @@ from knowtrace_models.forecast import Counts, Forecast, forecast, needs_counts
 from knowtrace_models.log import make_asks
 
 _QUICK_PAIRS, _COLD_PAIRS = 2000, 64
+_PAIRS_AT_ONCE = 5000  # large requests gain by sharing a call too: they load the same tables into the cache
 _QUICK, _COLD = Pace(rows=2000, cold_students=2), Pace(rows=20_000, cold_students=_COLD_PAIRS)
 _MOST_WAITING_PAIRS = 500_000
 _COUNTERS = [metrics.PREDICTIONS.labels(basis) for basis in BASES]
@@ -42,7 +43,7 @@ class Predictions:
         """`on_damage` hears the course and the number of an active version that cannot be loaded."""
         self._database, self._on_damage = database, on_damage
         self._contexts, self._students = Contexts(cache_bytes // 2), Students(cache_bytes)
-        self._quick_lane = Batcher(partial(self._answer_together, _QUICK), _QUICK_PAIRS, _MOST_WAITING_PAIRS)
+        self._quick_lane = Batcher(partial(self._answer_together, _QUICK), _PAIRS_AT_ONCE, _MOST_WAITING_PAIRS)
         self._cold_lane = Batcher(partial(self._answer_together, _COLD), _COLD_PAIRS, _MOST_WAITING_PAIRS)
         self._slow_lane, self._slow_pairs = ThreadPoolExecutor(4), 0
 

@@ -1,7 +1,6 @@
 """Students' states. A state is derived from the student's responses under one version, and is only ever a cache."""
 
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,11 +65,11 @@ class Students:
         self._cache: Cache[tuple[Floats | None, bytes]] = Cache(most_bytes)
 
     def forget(self, courses: set[int]) -> None:
-        self._cache.drop(lambda key: key[0] in courses)
+        self._cache.drop(lambda key: int(key.partition(" ")[0]) in courses)
 
     def current(self, context: Context, student_ids: Sequence[str]) -> Roll:
         """Each student with every response up to the course's stamp. The ids are distinct."""
-        course, keys = context.course, list(zip(repeat(context.course.id), repeat(context.version), student_ids))
+        course, keys = context.course, list(map(f"{context.course.id} {context.version} ".__add__, student_ids))
         states, rows = zip(*[entry or _BLANK for entry in self._cache.get_many(keys)], strict=True)
         roll = Roll(list(states), np.frombuffer(bytearray().join(rows), _FACTS))
         stamps = roll.facts["stamp"]
