@@ -164,8 +164,7 @@ def _guarded(
     endpoint: Callable[..., Any], path: str, extra: dict[str, Any], status: int
 ) -> Callable[[Request], Coroutine[Any, Any, Response]]:
     """A handler's parameters come from the path, the query and `body`, and pydantic checks them in one call. A
-    parameter
-    named `query` is a model of the whole query. There is no `Depends`."""
+    parameter named `query` is a model of the whole query. There is no `Depends`."""
     scope = extra[SCOPE]
     parameters = [each for each in inspect.signature(endpoint).parameters.values() if each.name != "call"]
     fields = {p.name: p.annotation if p.default is p.empty else NotRequired[p.annotation] for p in parameters}
@@ -180,13 +179,12 @@ def _guarded(
     async def handle(request: Request) -> Response:
         call = Call(request.scope, request.receive)
         given = dict(call.path_params)
-        if scope != "nothing":
-            call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi))
-            call.grant.require(scope, given.get("course"), teachers=teachers)
-            query = _query(call, query_names) if call.scope["query_string"] else {}
-            given |= {"query": query} if "query" in fields else query
         if scope == "nothing":
             return await answer(call, given)
+        call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi))
+        call.grant.require(scope, given.get("course"), teachers=teachers)
+        query = _query(call, query_names) if call.scope["query_string"] else {}
+        given |= {"query": query} if "query" in fields else query
         weight = call.services.load.take(call, needs_thread=not is_async) if "query" not in fields else 0
         try:
             return await answer(call, given)

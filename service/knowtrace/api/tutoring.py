@@ -32,7 +32,7 @@ _RESPONSE_EXAMPLES = {
 async def predict(call: Call, course: CourseName, body: Annotated[PairsIn, Body()]) -> replies.Predictions:
     """How likely each student is to answer each question correctly, given every response acknowledged so far."""
     request = Request.of(course, body["pairs"], body.get("at"), body.get("version"))
-    body["pairs"].clear()
+    body["pairs"].clear()  # only the columns wait for the answer
     return await _predict(call, request, explain=bool(body.get("explain")))
 
 

@@ -100,9 +100,8 @@ def marked_between(connection: sa.Connection, course: int, since: int, up_to: in
 
 
 _POSTED = (
-    sa.select(responses.c.stamp, students.c.name, responses.c.question)
+    sa.select(responses.c.stamp, students.c.name, responses.c.question, students.c.rewritten)
     .select_from(responses.outerjoin(students, students.c.id == responses.c.student))
-    .add_columns(students.c.rewritten)
     .where(_BETWEEN, HAS_OUTCOME, responses.c.import_id.is_(None))
     .order_by(responses.c.stamp)
 )
