@@ -1,13 +1,13 @@
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY migrations migrations
 COPY models models
 COPY service service
 RUN python -m venv /opt/knowtrace
-RUN /opt/knowtrace/bin/pip install --no-cache-dir --constraint constraints.txt '.[dask]'
+RUN /opt/knowtrace/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt '.[dask]'
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 RUN useradd --uid 10001 --create-home knowtrace && install --directory --owner knowtrace --mode 0700 /data
 COPY --from=build /opt/knowtrace /opt/knowtrace
 # The kernels' cache stays writable: on another kind of processor than the builder's, they compile again at the start.

@@ -20,7 +20,7 @@ from knowtrace_models.log import make_asks, student_bounds
 from knowtrace_models.replay import replay
 from knowtrace_models.training import fit
 
-Row = tuple[str, dict[str, Any], str]
+type Row = tuple[str, dict[str, Any], str]
 """A model, its parameters, and what the paper reports."""
 
 FIRST: list[Row] = [

@@ -1,10 +1,12 @@
 """Other projects to measure against. Each has a virtual environment of its own, as their requirements conflict."""
 
+import shutil
 import subprocess
-import venv
+import sys
 from pathlib import Path
 
 _ENVIRONMENTS = Path(__file__).resolve().parents[2] / "build" / "peers"
+_PYTHON = "python3.11"  # MLServer and pyBKT's NumPy have no builds for the project's own
 
 
 def environment(name: str, *requirements: str) -> Path:
@@ -12,7 +14,9 @@ def environment(name: str, *requirements: str) -> Path:
     folder = _ENVIRONMENTS / name
     installed, wanted = folder / "installed.txt", "\n".join(requirements)
     if not installed.exists() or installed.read_text() != wanted:
-        venv.create(folder, clear=True, symlinks=True, with_pip=True)
+        if not shutil.which(_PYTHON):
+            sys.exit(f"The benchmarks' peers need {_PYTHON} on the PATH.")
+        subprocess.run([_PYTHON, "-m", "venv", "--clear", folder], check=True)
         subprocess.run([folder / "bin" / "pip", "install", "--quiet", *requirements], check=True)
         installed.write_text(wanted)
     return folder / "bin"

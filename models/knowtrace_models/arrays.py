@@ -1,27 +1,29 @@
 """Array types, and the few numeric tools that every model uses."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from contextlib import suppress
+from typing import Any, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.int64]
-Mask: TypeAlias = NDArray[np.bool_]
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Mask = NDArray[np.bool_]
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop. It is cached on disk and runs without the GIL.
 
     numba's cache notices changes to a kernel's own file only, so a kernel calls no kernel of another module.
     Sums may be reordered, which lets them be vectorised; NaN and infinity keep their meaning.
     """
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return cast(_Function, numba.njit(**options)(function))
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # no folder is writable, as on a locked-down Dask worker: it compiles at each start
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def sigmoid(logits: Floats) -> Floats:

@@ -29,7 +29,7 @@ def fit_logistic(columns: Floats, correct: Floats, guess: ArrayLike, firmness: A
     def loss(weights: Floats) -> tuple[float, Floats]:
         logits, pull = design @ weights, np.multiply(firmness, weights - prior)
         total = np.sum(np.logaddexp(0, logits) - correct * logits) + pull @ (weights - prior) / 2
-        return total, design.T @ (sigmoid(logits) - correct) + pull
+        return float(total), design.T @ (sigmoid(logits) - correct) + pull
 
     bounds = [(least, None)] * (len(prior) - 1) + [(None, None)]
     weights: Floats = minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13}).x

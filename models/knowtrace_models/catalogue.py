@@ -24,10 +24,10 @@ class Tags:
     numbers: Ints = field(default_factory=_no_numbers)
 
     @classmethod
-    def of(cls, lists: Sequence[Sequence[int]]) -> "Tags":
+    def of(cls, lists: Sequence[Sequence[int]]) -> Tags:
         return cls().updated(range(len(lists)), lists)
 
-    def updated(self, questions: Sequence[int], lists: Sequence[Sequence[int]]) -> "Tags":
+    def updated(self, questions: Sequence[int], lists: Sequence[Sequence[int]]) -> Tags:
         added = max(0, max(questions, default=-1) + 1 - len(self.start))
         start, count = np.pad(self.start, (0, added)), np.pad(self.count, (0, added))
         rows, lengths = np.array(questions, np.int64), np.array([len(tags) for tags in lists], np.int64)
@@ -77,7 +77,7 @@ class Catalogue:
 
     def updated(
         self, questions: Sequence[int], skills: Sequence[Sequence[int]], paths: Sequence[Sequence[int]]
-    ) -> "Catalogue":
+    ) -> Catalogue:
         return Catalogue(self.skills.updated(questions, skills), self.path.updated(questions, paths), self.groups)
 
 

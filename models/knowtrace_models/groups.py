@@ -27,7 +27,7 @@ class GroupEffects:
     """The mean over the training students, since a model's newcomer is an average one of those."""
 
     @classmethod
-    def of(cls, log: Log, catalogue: Catalogue) -> "GroupEffects":
+    def of(cls, log: Log, catalogue: Catalogue) -> GroupEffects:
         students = np.unique(log["student"]) if len(catalogue.groups.numbers) else np.zeros(0, np.int64)
         if not catalogue.groups.counts(students).any():
             return cls(np.zeros(0), 0.0)

@@ -1,6 +1,6 @@
 """The response log: one structured array with a row per response."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,7 +25,7 @@ ASKED = -1
 UNKNOWN = -1
 """The number of a question that the course has never heard of."""
 
-Log: TypeAlias = NDArray[Any]
+type Log = NDArray[Any]
 """An array of RESPONSE. Models get it grouped by student, with each student's rows in the order of answering."""
 
 _BLANK = np.array([(0, 0, np.nan, UNKNOWN, ASKED, np.nan, np.nan, np.nan, np.nan)], RESPONSE)

@@ -4,7 +4,7 @@ A response's time includes the thinking about it, which all but gives its outcom
 prediction is asked for. So within a sitting, a step counts as taking place when the last response was given.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ PACE = np.dtype(
         ("took", np.float64),  # its duration, or else the time since the last one in the sitting; NaN if neither
     ]
 )
-Pace: TypeAlias = NDArray[Any]
+type Pace = NDArray[Any]
 
 
 def pace_of(states: States, steps: Log, heed_times: bool) -> Pace:

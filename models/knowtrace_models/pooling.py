@@ -37,7 +37,7 @@ class Pooled:
     path_effects: Floats
 
     @classmethod
-    def constant(cls, value: float) -> "Pooled":
+    def constant(cls, value: float) -> Pooled:
         return cls(np.zeros(0), value, np.zeros(0), np.zeros(0))
 
     def of(self, questions: NDArray[Any], catalogue: Catalogue) -> Floats:

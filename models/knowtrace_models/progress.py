@@ -1,12 +1,9 @@
 """Telling how far the work has come, and running its parts side by side."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias, TypeVar
 
-Progress: TypeAlias = Callable[[float], None]
+type Progress = Callable[[float], None]
 """Hears what share of the work is done. It may raise, which abandons the work."""
-
-_Result = TypeVar("_Result")
 
 
 def silent(share: float) -> None:
@@ -37,13 +34,13 @@ def on_a_cluster() -> bool:
     return not getattr(get_active_backend(prefer="threads")[0], "supports_sharedmem", False)
 
 
-def _finish(task: Callable[[Progress], _Result], progress: Progress) -> _Result:
+def _finish[Result](task: Callable[[Progress], Result], progress: Progress) -> Result:
     result = task(progress)
     progress(1)
     return result
 
 
-def side_by_side(tasks: Sequence[Callable[[Progress], _Result]], progress: Progress) -> Iterator[_Result]:
+def side_by_side[Result](tasks: Sequence[Callable[[Progress], Result]], progress: Progress) -> Iterator[Result]:
     """The tasks' results in order, from as many workers as `joblib.parallel_config` allows; by default one.
 
     On a cluster a task is pickled, and its progress is heard only when it ends.
@@ -53,7 +50,9 @@ def side_by_side(tasks: Sequence[Callable[[Progress], _Result]], progress: Progr
     parts = shares(progress, [1] * len(tasks))
     heard = [silent] * len(tasks) if on_a_cluster() else parts
     # By default threads, since the kernels release the GIL and the log is large.
-    results = Parallel(prefer="threads", return_as="generator", batch_size=1)(map(delayed(_finish), tasks, heard))
+    results = Parallel(prefer="threads", return_as="generator", batch_size=1)(
+        map(delayed(_finish), tasks, heard, strict=False)
+    )
     for result, part in zip(results, parts, strict=True):
         part(1)
         yield result

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -36,7 +36,7 @@ class States(NamedTuple):
     capacity: Ints
     """How many responses each state has room for. One that outgrows its room is rebuilt with more."""
 
-    def after(self, size: Ints | int) -> "States":
+    def after(self, size: Ints | int) -> States:
         """What is left of each state after its first floats."""
         return States(self.values, self.start + size, self.capacity)
 
@@ -102,7 +102,7 @@ class Fitting:
     catalogue: Catalogue
     seed: int
     progress: Progress
-    fitted: Mapping["Recipe", Predictor] = field(default_factory=dict)
+    fitted: Mapping[Recipe, Predictor] = field(default_factory=dict)
     """Fits of this very log and seed that exist already, which a blend need not repeat."""
     stages: list[tuple[int, Predictor]] = field(default_factory=list)
     """An iterative fit adds its predictor here after each round or so, with the round's number, for the loss curves."""
@@ -116,7 +116,7 @@ class Fitting:
         """A new generator, from the seed."""
         return np.random.default_rng(self.seed)
 
-    def part(self, start: float, stop: float, log: Log | None = None) -> "Fitting":
+    def part(self, start: float, stop: float, log: Log | None = None) -> Fitting:
         """For a fit within this one, on the same log or another, that takes a share of the progress."""
         rows = self.log if log is None else renumbered(log)
         return Fitting(rows, self.catalogue, self.seed, part_of(self.progress, start, stop))
@@ -151,14 +151,14 @@ class Tried(Protocol):
     """A complete recipe, with what it predicted for the held-out responses."""
 
     @property
-    def recipe(self) -> "Recipe": ...
+    def recipe(self) -> Recipe: ...
     @property
     def probability(self) -> Floats: ...
     @property
     def correct(self) -> Floats: ...
 
 
-Parameters: TypeAlias = dict[str, Floats]
+type Parameters = dict[str, Floats]
 """Named arrays by the number of a question or a skill, with NaN where it has no such value."""
 
 
@@ -182,9 +182,9 @@ class Kind:
     params: type[Params]
     learner: Learner | None
     """None for a kind that only proposes recipes of others."""
-    candidates: Callable[["Recipe", Shape, Sequence[Tried]], list["Recipe"]] = lambda recipe, shape, members: [recipe]
+    candidates: Callable[[Recipe, Shape, Sequence[Tried]], list[Recipe]] = lambda recipe, shape, members: [recipe]
     """The complete recipes to try, safest first, given the user's recipe and the best trial of each of its members."""
-    members: Callable[[Any, Shape, float], list["Recipe"]] | None = None
+    members: Callable[[Any, Shape, float], list[Recipe]] | None = None
     """For a kind that is made of others: the recipes that have to be searched before its own can be completed."""
     unpromising: Callable[[Shape], str | None] = lambda shape: None
     """Why `auto` should not spend its budget on this kind for such a course, if it should not."""
@@ -197,10 +197,10 @@ class Recipe:
     kind: Kind
     params: Params
 
-    def but(self, **params: object) -> "Recipe":
+    def but(self, **params: object) -> Recipe:
         return Recipe(self.kind, self.params.model_copy(update=params))
 
-    def members(self, shape: Shape, most_bytes: float) -> list["Recipe"]:
+    def members(self, shape: Shape, most_bytes: float) -> list[Recipe]:
         return self.kind.members(self.params, shape, most_bytes) if self.kind.members else []
 
     def as_json(self) -> dict[str, Any]:
@@ -215,7 +215,7 @@ class Recipe:
     def __repr__(self) -> str:
         return f"Recipe({self.as_json()})"
 
-    def grid(self, **choices: Sequence[object]) -> list["Recipe"]:
+    def grid(self, **choices: Sequence[object]) -> list[Recipe]:
         """A recipe for each combination of choices. A parameter that the user has set keeps its value."""
         recipes = [self]
         for name, values in choices.items():

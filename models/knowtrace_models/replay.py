@@ -57,7 +57,7 @@ class Rehearsal(NamedTuple):
     before: Ints
 
     @classmethod
-    def of(cls, log: Log, asked: Mask) -> "Rehearsal":
+    def of(cls, log: Log, asked: Mask) -> Rehearsal:
         needed = np.isin(log["student"], log["student"][asked])
         log, before = log[needed], np.flatnonzero(asked[needed])
         # In a sitting, a question is asked when the last is answered: thinking time would give the outcome away.

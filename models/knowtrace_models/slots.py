@@ -39,7 +39,7 @@ class Slots:
     """A student's further tags get no row."""
 
     @classmethod
-    def for_tags(cls, tags: Tags, width: int) -> "Slots":
+    def for_tags(cls, tags: Tags, width: int) -> Slots:
         """With room for some that are new since the training."""
         known = int(tags.numbers.max(initial=-1)) + 1
         return cls(width, int(np.clip(tags.count.max(initial=0), 1, _MOST_PER_QUESTION)), known + _SPARE)

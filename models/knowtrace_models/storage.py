@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,13 @@ from knowtrace_models.protocol import ModelError
 FORMAT = 1
 
 _STORABLE: dict[str, type] = {}
-_Class = TypeVar("_Class", bound=type)
 
 
 class NewerFormatError(ModelError):
     pass
 
 
-def storable(shape: _Class) -> _Class:
+def storable[Class: type](shape: Class) -> Class:
     """Mark a dataclass of arrays, numbers, and more such dataclasses or tuples of them. Its name and its fields' names
     become part of the format. Loading builds no other class."""
     assert _STORABLE.setdefault(shape.__name__, shape) is shape

@@ -26,7 +26,7 @@ class Seen:
     path: Floats
 
     @classmethod
-    def in_log(cls, log: Log, catalogue: Catalogue) -> "Seen":
+    def in_log(cls, log: Log, catalogue: Catalogue) -> Seen:
         total = sums(log["question"], None, 0)
         questions = np.arange(len(total))
         (skill_rows, skills), (path_rows, nodes) = catalogue.skills.pairs(questions), catalogue.path.pairs(questions)
@@ -68,6 +68,6 @@ class TrainedModel:
         return storage.dump(content, recipe=self.recipe.as_json())
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> "TrainedModel":
+    def from_bytes(cls, stored: bytes) -> TrainedModel:
         content, header = storage.load(stored)
         return cls(registry.recipe(**header["recipe"]), **content)

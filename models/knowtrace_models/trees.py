@@ -43,7 +43,7 @@ class Trees:
     value: NDArray[np.float32]
 
     @classmethod
-    def from_classifiers(cls, classifiers: Sequence[Any]) -> "Trees":
+    def from_classifiers(cls, classifiers: Sequence[Any]) -> Trees:
         """From scikit-learn's fitted trees. A leaf's value is its share of the second class."""
         trees = [classifier.tree_ for classifier in classifiers]
         roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
@@ -60,7 +60,7 @@ class Trees:
             np.concatenate([tree.value[:, 0, 1] for tree in trees]).astype(np.float32),
         )
 
-    def first(self, count: int) -> "Trees":
+    def first(self, count: int) -> Trees:
         return dataclasses.replace(self, roots=self.roots[:count], depths=self.depths[:count])
 
     def total(self, rows: NDArray[np.float32]) -> Floats:

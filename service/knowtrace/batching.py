@@ -4,16 +4,13 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 from knowtrace.errors import UnavailableError
 
 _IDLE_TURNS, _MOST_TURNS = 3, 12
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
-class Batcher(Generic[_Item, _Result]):
+class Batcher[Item, Result]:
     """Hands all the items that are waiting to `handle` at once, on a thread of its own.
 
     Nothing waits for a batch to fill: items gather while the last batch is being handled, and while more are coming in.
@@ -23,22 +20,22 @@ class Batcher(Generic[_Item, _Result]):
 
     def __init__(
         self,
-        handle: Callable[[list[_Item]], Sequence[_Result | Exception]],
+        handle: Callable[[list[Item]], Sequence[Result | Exception]],
         most_at_once: int,
         most_waiting: int,
         patience_s: float = 15,
     ) -> None:
         self._handle, self._most_at_once, self._most_waiting = handle, most_at_once, most_waiting
-        self._waiting: deque[tuple[_Item, int, asyncio.Future[_Result]]] = deque()
+        self._waiting: deque[tuple[Item, int, asyncio.Future[Result]]] = deque()
         self._weight, self._patience_s = 0, patience_s
         self._thread = ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
 
-    async def submit(self, item: _Item, weight: int = 1) -> _Result:
+    async def submit(self, item: Item, weight: int = 1) -> Result:
         if self._weight + weight > self._most_waiting:
             raise UnavailableError("The server has too much work waiting. Nothing was done; send the request again.")
         loop = asyncio.get_running_loop()
-        future: asyncio.Future[_Result] = loop.create_future()
+        future: asyncio.Future[Result] = loop.create_future()
         self._waiting.append((item, weight, future))
         self._weight += weight
         self._draining = self._draining or loop.create_task(self._drain())
@@ -57,7 +54,7 @@ class Batcher(Generic[_Item, _Result]):
     async def _drain(self) -> None:
         while self._waiting:
             await self._gather()
-            items: list[_Item] = []
+            items: list[Item] = []
             futures, taken = [], 0
             while self._waiting and (not items or taken + self._waiting[0][1] <= self._most_at_once):
                 item, weight, future = self._waiting.popleft()
@@ -84,7 +81,7 @@ class Batcher(Generic[_Item, _Result]):
                     future.set_result(result)
         self._draining = None
 
-    def _handle_apart(self, items: list[_Item]) -> Sequence[_Result | Exception]:
+    def _handle_apart(self, items: list[Item]) -> Sequence[Result | Exception]:
         """One item's failure must not be the others'. An outage is everyone's, and a commit may have got through it."""
         try:
             return self._handle(items)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, cast
+from typing import Any, Literal, Self, cast
 from urllib.parse import quote, urlsplit
 
 import httpx2
@@ -23,9 +23,9 @@ from knowtrace import replies
 from knowtrace.errors import InvalidError, KnowtraceError, SetupError, UnavailableError, shown
 from knowtrace.local import local_admin_key, local_url
 
-Id: TypeAlias = str | int
-File: TypeAlias = str | os.PathLike[str]
-Time: TypeAlias = datetime | str | float
+type Id = str | int
+type File = str | os.PathLike[str]
+type Time = datetime | str | float
 """A datetime without an offset is UTC, as is such a string. A number is epoch seconds or milliseconds."""
 
 _MOST_PER_REQUEST = 10_000
@@ -65,7 +65,7 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def course(self, name: str) -> "Course":
+    def course(self, name: str) -> Course:
         return Course(self, name)
 
     def courses(self) -> list[replies.Course]:
@@ -524,9 +524,9 @@ def _query_text(value: object) -> str:
 
 
 def _in_batches(items: Iterable[Any], send: Callable[[list[Any]], Any]) -> list[Any]:
-    remaining = iter(items)
-    answers = [send(list(itertools.islice(remaining, _MOST_PER_REQUEST)))]
-    while batch := list(itertools.islice(remaining, _MOST_PER_REQUEST)):
+    batches = map(list, itertools.batched(items, _MOST_PER_REQUEST))
+    answers = [send(next(batches, []))]
+    for batch in batches:
         try:
             answers.append(send(batch))
         except KnowtraceError as error:

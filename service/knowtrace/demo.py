@@ -13,6 +13,7 @@ from knowtrace.ingest.questions import put_questions
 from knowtrace.ingest.responses import commit
 from knowtrace.ingest.students import put_students
 from knowtrace.inputs import QuestionIn, ResponseIn
+from knowtrace.replies import JobState
 from knowtrace.settings import Settings
 from knowtrace.store import Database
 from knowtrace.trainer import Trainer
@@ -75,7 +76,7 @@ def set_up_demo(settings: Settings) -> None:
             )
             commit(database, [Post(COURSE, responses[:later])])
         job, trainer = request_training(database, COURSE, {}), Trainer(database, settings)
-        while (job := get_job(database, COURSE, job["id"]))["state"] in ("queued", "running"):
+        while (job := get_job(database, COURSE, job["id"]))["state"] in (JobState.QUEUED, JobState.RUNNING):
             if not trainer.run_next():
                 time.sleep(0.2)
         if job["error"]:

@@ -5,7 +5,7 @@ import time
 import zoneinfo
 from datetime import UTC, datetime
 from functools import cache
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 
@@ -95,16 +95,17 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-Id: TypeAlias = Annotated[str, PlainValidator(checked_id, json_schema_input_type=str | int)]
-Text: TypeAlias = Annotated[str, AfterValidator(_text)]
-Outcome: TypeAlias = Annotated[bool, PlainValidator(_outcome, json_schema_input_type=bool | int)]
-Moment: TypeAlias = Annotated[float, PlainValidator(_moment, json_schema_input_type=datetime | float)]
-PastMoment: TypeAlias = Annotated[Moment, AfterValidator(_not_far_ahead)]
-CourseName: TypeAlias = Annotated[str, AfterValidator(_slug), Field(examples=["algebra"])]
-Share: TypeAlias = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
-Seconds: TypeAlias = Annotated[float, Field(ge=0, le=LARGEST_NUMBER, strict=True, allow_inf_nan=False)]
-Count: TypeAlias = Annotated[int, Field(ge=0, le=LARGEST_NUMBER), BeforeValidator(_not_boolean)]
-Serial: TypeAlias = Annotated[int, Field(ge=1, le=LARGEST_NUMBER), BeforeValidator(_not_boolean)]
-PageSize: TypeAlias = Annotated[int, Field(ge=1, le=1000)]
-Stamp: TypeAlias = Annotated[int, Field(ge=-(2**53), le=2**53)]
-Timezone: TypeAlias = Annotated[Text, AfterValidator(_timezone)]
+# Not `type` statements: each would become a named schema, and hide its limits from the parameters in /docs.
+Id = Annotated[str, PlainValidator(checked_id, json_schema_input_type=str | int)]
+Text = Annotated[str, AfterValidator(_text)]
+Outcome = Annotated[bool, PlainValidator(_outcome, json_schema_input_type=bool | int)]
+Moment = Annotated[float, PlainValidator(_moment, json_schema_input_type=datetime | float)]
+PastMoment = Annotated[Moment, AfterValidator(_not_far_ahead)]
+CourseName = Annotated[str, AfterValidator(_slug), Field(examples=["algebra"])]
+Share = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
+Seconds = Annotated[float, Field(ge=0, le=LARGEST_NUMBER, strict=True, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0, le=LARGEST_NUMBER), BeforeValidator(_not_boolean)]
+Serial = Annotated[int, Field(ge=1, le=LARGEST_NUMBER), BeforeValidator(_not_boolean)]
+PageSize = Annotated[int, Field(ge=1, le=1000)]
+Stamp = Annotated[int, Field(ge=-(2**53), le=2**53)]
+Timezone = Annotated[Text, AfterValidator(_timezone)]

@@ -2,10 +2,9 @@
 
 import codecs
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Json, Tag, model_validator
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from knowtrace.fields import (
     MOST_PATH_NODES,
@@ -29,7 +28,7 @@ MOST_FILE_BYTES = 8 * 2**30
 TOO_LARGE = "The file holds more than 8 GB. Split it, and import the parts one after another."
 ONE, MANY = "one response", "a batch"
 
-Skills: TypeAlias = Annotated[list[Id], Field(max_length=MOST_TAGS)]
+Skills = Annotated[list[Id], Field(max_length=MOST_TAGS)]
 
 
 @documented({"student_id": "ada", "question_id": "fractions-1", "correct": True}, extra="forbid")
@@ -60,7 +59,7 @@ def _has_one_outcome(response: Any) -> Any:
     return response
 
 
-_Response: TypeAlias = Annotated[ResponseIn, AfterValidator(_has_one_outcome)]
+_Response = Annotated[ResponseIn, AfterValidator(_has_one_outcome)]
 
 
 @documented(extra="forbid")
@@ -72,7 +71,7 @@ def _form(body: Any) -> str | None:
     return (MANY if "responses" in body else ONE) if isinstance(body, dict) else None
 
 
-ResponsesIn: TypeAlias = Annotated[
+ResponsesIn = Annotated[
     Annotated[_Response, Tag(ONE)] | Annotated[ResponseBatch, Tag(MANY)],
     Discriminator(
         _form, custom_error_type="form", custom_error_message='send one response, or {"responses": [...]} for several'
@@ -235,7 +234,7 @@ class MarkIn(TypedDict):
     score: NotRequired[Share | None]
 
 
-Mark: TypeAlias = Annotated[MarkIn, AfterValidator(_has_one_outcome)]
+Mark = Annotated[MarkIn, AfterValidator(_has_one_outcome)]
 
 
 @documented(extra="forbid")
@@ -259,12 +258,12 @@ class AliasesIn(TypedDict):
 def _encoding(name: str) -> str:
     try:
         "".encode(name)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise ValueError("there is no such encoding; usual ones are utf-8, cp1252 and utf-16") from None
     return codecs.lookup(name).name
 
 
-ColumnField: TypeAlias = Literal[
+type ColumnField = Literal[
     "student_id",
     "question_id",
     "correct",

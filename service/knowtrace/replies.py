@@ -2,27 +2,38 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, Literal, NotRequired, TypeAlias, TypeVar
+from enum import StrEnum, auto
+from typing import Any, Literal, NotRequired, TypedDict
 
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
-
-Basis: TypeAlias = Literal["model", "student_question_bias", "question_bias", "student_bias", "global_bias"]
-Scope: TypeAlias = Literal["read", "write", "admin", "metrics"]
-JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Activation: TypeAlias = Literal["always", "if_better", "never"]
-OnConflict: TypeAlias = Literal["error", "keep", "replace", "force"]
-JobKind: TypeAlias = Literal["training", "evaluation", "import", "undo", "expiry"]
-ExportFormat: TypeAlias = Literal["csv", "jsonl", "parquet"]
-Flag: TypeAlias = Literal["miskeyed", "uninformative"]
-Exported: TypeAlias = Literal["responses", "questions", "students", "skills", "parameters"]
-
-_Shape = TypeVar("_Shape", bound=type)
+type Basis = Literal["model", "student_question_bias", "question_bias", "student_bias", "global_bias"]
+type Scope = Literal["read", "write", "admin", "metrics"]
+type Activation = Literal["always", "if_better", "never"]
+type OnConflict = Literal["error", "keep", "replace", "force"]
+type ExportFormat = Literal["csv", "jsonl", "parquet"]
+type Flag = Literal["miskeyed", "uninformative"]
+type Exported = Literal["responses", "questions", "students", "skills", "parameters"]
 
 
-def documented(*examples: object, **config: object) -> Callable[[_Shape], _Shape]:
+class JobKind(StrEnum):
+    TRAINING = auto()
+    EVALUATION = auto()
+    IMPORT = auto()
+    UNDO = auto()
+    EXPIRY = auto()
+
+
+class JobState(StrEnum):
+    QUEUED = auto()
+    RUNNING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+
+
+def documented[Shape: type](*examples: object, **config: object) -> Callable[[Shape], Shape]:
     """Put a type's field docstrings and `examples` into the OpenAPI document, without importing pydantic."""
 
-    def configure(shape: _Shape) -> _Shape:
+    def configure(shape: Shape) -> Shape:
         extra = {"json_schema_extra": {"examples": list(examples)}} if examples else {}
         shape.__pydantic_config__ = {"use_attribute_docstrings": True, **extra, **config}  # type: ignore[attr-defined]
         return shape
@@ -486,7 +497,7 @@ class ExpiryResult(TypedDict):
     students: int
 
 
-JobResult: TypeAlias = TrainingResult | EvaluationResult | ImportResult | UndoResult | ExpiryResult
+type JobResult = TrainingResult | EvaluationResult | ImportResult | UndoResult | ExpiryResult
 
 
 @documented()

@@ -28,11 +28,11 @@ from knowtrace_models.progress import Progress
 
 MOST_DEATHS = 3
 _RUNNERS: dict[JobKind, Callable[[Database, JobRow, str, Progress, Settings], object]] = {
-    "training": run_training,
-    "evaluation": run_evaluation,
-    "import": run_import,
-    "undo": run_undo,
-    "expiry": run_expiry,
+    JobKind.TRAINING: run_training,
+    JobKind.EVALUATION: run_evaluation,
+    JobKind.IMPORT: run_import,
+    JobKind.UNDO: run_undo,
+    JobKind.EXPIRY: run_expiry,
 }
 _FITS = [kind for kind in _RUNNERS if kind not in jobs.TRANSFERS]
 _POLL_S = 0.1

@@ -26,7 +26,7 @@ class Tutors:
             assert time.monotonic() < deadline
             try:
                 reply = http.request(method, address, **request)
-            except (httpx2.NetworkError, httpx2.RemoteProtocolError):
+            except httpx2.NetworkError, httpx2.RemoteProtocolError:
                 self.refusals.append(None)
             else:
                 if reply.is_success:

@@ -78,7 +78,7 @@ class AbilityFilter:
     """Whether the training had times. If not, nothing is known of what a pause does, and later times are ignored."""
 
     @classmethod
-    def untuned(cls, skills: Tags, timed: bool) -> "AbilityFilter":
+    def untuned(cls, skills: Tags, timed: bool) -> AbilityFilter:
         dynamics = Dynamics() if timed else Dynamics(fading_by_time=0.0)
         return cls(np.array(dynamics), np.zeros(REPEATS), Slots.for_tags(skills, _SKILL_WIDTH), timed)
 

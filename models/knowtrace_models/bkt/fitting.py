@@ -35,7 +35,7 @@ def fit(fitting: Fitting, params: BktParams) -> Bkt:
     rows, skill = tags.pairs(log["question"])
     untagged = np.flatnonzero(tags.counts(log["question"]) == 0)
     rows, skill = np.append(rows, untagged), np.append(FIRST_SKILL + skill, np.full(len(untagged), NO_SKILL))
-    size = max(FIRST_SKILL, skill.max() + 1)
+    size = max(FIRST_SKILL, int(skill.max()) + 1)
     chain = log["student"][rows] * size + skill
     order = np.argsort(chain, kind="stable")
     bounds = np.flatnonzero(np.diff(chain[order], prepend=-1, append=-1))

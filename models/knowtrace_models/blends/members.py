@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -57,7 +57,7 @@ class Member(Params):
         return recipe(self.model, self.params)
 
 
-Members: TypeAlias = Annotated[list[Member], Field(min_length=1, max_length=20)]
+Members = Annotated[list[Member], Field(min_length=1, max_length=20)]
 
 
 class BlendParams(Params):

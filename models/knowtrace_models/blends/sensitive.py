@@ -3,7 +3,7 @@
 It is `irt`, fitted with the responses of that outcome counted three times, so it foretells more of them.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from knowtrace_models.irt import IRT
 from knowtrace_models.irt.fitting import IrtParams
 from knowtrace_models.protocol import Fitting, Kind, Learner, Params, Predictor, Recipe
 
-Outcome: TypeAlias = Literal["correct", "wrong"]
+type Outcome = Literal["correct", "wrong"]
 _WEIGHT = 3
 _MEMBER = Recipe(IRT, IrtParams(kind="2pl"))
 

@@ -24,8 +24,8 @@ class Factors:
     """On each of a student's weights."""
 
     @classmethod
-    def of(cls, questions: Ints, average: Pooled, features: Floats, penalties: Floats) -> "Factors":
-        table = np.tile(features.mean(axis=0), (questions.max() + 2, 1))
+    def of(cls, questions: Ints, average: Pooled, features: Floats, penalties: Floats) -> Factors:
+        table = np.tile(features.mean(axis=0), (int(questions.max()) + 2, 1))
         table[questions] = features
         return cls(average, table, penalties)
 

@@ -1,13 +1,11 @@
 """Many small ridge regressions at once: half a round of alternating least squares."""
 
-from typing import TypeAlias
-
 import numpy as np
 
 from knowtrace_models.arrays import Floats, Ints, kernel
 from knowtrace_models.grouping import grouped
 
-_Triple: TypeAlias = tuple[float, float, float]
+type _Triple = tuple[float, float, float]
 
 _ROWS_AT_ONCE = 128
 _LANES = 32

@@ -1,13 +1,13 @@
 """How much each feature, taken alone and cut into tenths, tells of the outcome."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from knowtrace_models.arrays import Floats
 
-Measure: TypeAlias = Literal["information_gain", "gini", "gain_ratio", "symmetrical_uncertainty"]
+type Measure = Literal["information_gain", "gini", "gain_ratio", "symmetrical_uncertainty"]
 
 
 def _entropy(shares: Floats) -> float:

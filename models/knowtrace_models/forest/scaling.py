@@ -32,7 +32,7 @@ class Scaling:
     levels: int
 
     @classmethod
-    def of(cls, log: Log, catalogue: Catalogue, overall: float, levels: int) -> "Scaling":
+    def of(cls, log: Log, catalogue: Catalogue, overall: float, levels: int) -> Scaling:
         questions = np.column_stack([sums(log["question"], weights, 0) for weights in (1 - log["correct"], None)])
         tables = []
         for tags in (catalogue.skills, catalogue.path):
@@ -40,7 +40,7 @@ class Scaling:
             tables.append(np.column_stack([sums(numbers, column[owners], 0) for column in questions.T]))
         return cls(questions, tables[0], tables[1], overall, levels)
 
-    def without(self, part: "Scaling") -> "Scaling":
+    def without(self, part: Scaling) -> Scaling:
         pairs = ((self.questions, part.questions), (self.skills, part.skills), (self.nodes, part.nodes))
         questions, skills, nodes = (
             whole - np.pad(some, ((0, len(whole) - len(some)), (0, 0))) for whole, some in pairs

@@ -50,7 +50,7 @@ class Interval(NamedTuple):
     high: Floats
 
     @classmethod
-    def around(cls, mean: Floats, variance: Floats) -> "Interval":
+    def around(cls, mean: Floats, variance: Floats) -> Interval:
         return cls(mean, mean - _Z * np.sqrt(variance), mean + _Z * np.sqrt(variance))
 
 
@@ -63,23 +63,25 @@ class Gauge:
     """By question number. It is 1 for a question beyond them."""
 
     @classmethod
-    def from_counts(cls, right: Floats, total: Floats, catalogue: Catalogue) -> "Gauge":
+    def from_counts(cls, right: Floats, total: Floats, catalogue: Catalogue) -> Gauge:
         """For a course that has no model yet."""
         overall = (right.sum() + 1) / (total.sum() + 2)
         easiness = Pooled(
             logit((right + _PRIOR_RESPONSES * overall) / (total + _PRIOR_RESPONSES)),
-            float(logit(overall)),
+            float(logit(np.asarray(overall))),
             np.zeros(0),
             np.zeros(0),
         )
         return cls(AbilityFilter.untuned(catalogue.skills, timed=True), easiness, np.zeros(0))
 
-    def with_new(self, questions: Ints, counts: tuple[Floats, Floats], catalogue: Catalogue) -> "Gauge":
+    def with_new(self, questions: Ints, counts: tuple[Floats, Floats], catalogue: Catalogue) -> Gauge:
         """Questions that are new since the training, moved by their right answers and all answers as predictions
         are."""
         placed, (right, total) = self.easiness.placed(questions, catalogue), counts
         value = np.pad(
-            self.easiness.value, (0, max(questions.max() + 1 - len(self.easiness.value), 0)), constant_values=np.nan
+            self.easiness.value,
+            (0, max(int(questions.max()) + 1 - len(self.easiness.value), 0)),
+            constant_values=np.nan,
         )
         value[questions] = logit((right + _PRIOR_RESPONSES * sigmoid(placed)) / (total + _PRIOR_RESPONSES))
         return replace(self, easiness=replace(self.easiness, value=value))
@@ -111,7 +113,7 @@ class Gauge:
         tags = catalogue.skills.updated(range(first, first + len(distinct)), distinct[:, None].tolist())
         return self.ask(log, make_asks(students, first + place, times), before, Catalogue(tags, catalogue.path))
 
-    def scale(self, questions: Ints, catalogue: Catalogue) -> "Scale":
+    def scale(self, questions: Ints, catalogue: Catalogue) -> Scale:
         """Of the skills, over these questions."""
         return Scale.of(self.easiness.of(questions, catalogue), questions, catalogue.skills, self.easiness.mean)
 
@@ -125,7 +127,7 @@ class Scale(NamedTuple):
     questions: Floats
 
     @classmethod
-    def of(cls, easiness: Floats, questions: Ints, skills: Tags, overall: float) -> "Scale":
+    def of(cls, easiness: Floats, questions: Ints, skills: Tags, overall: float) -> Scale:
         owners, skill = skills.pairs(questions)
         count = sums(skill, None, 0)
         mean = np.where(count > 0, sums(skill, easiness[owners], 0) / np.maximum(count, 1), overall)

@@ -25,7 +25,7 @@ class LiveScores(NamedTuple):
 
 def tallies(cell: Ints, correct: Floats, probability: Floats) -> Floats:
     """For each cell, and each hundredth of probability: responses, right answers, probabilities and log losses."""
-    places, size = cell * BINS + (probability * BINS).astype(np.int64), (cell.max() + 1) * BINS
+    places, size = cell * BINS + (probability * BINS).astype(np.int64), (int(cell.max()) + 1) * BINS
     parts = (None, correct, probability, log_losses(correct, probability))
     return np.array([sums(places, part, size).reshape(-1, BINS) for part in parts]).swapaxes(0, 1)
 
@@ -56,7 +56,7 @@ class Watch(NamedTuple):
     surprise: float = 0.0
     surprise_variance: float = 0.0
 
-    def after(self, correct: Floats, probability: Floats) -> "Watch":
+    def after(self, correct: Floats, probability: Floats) -> Watch:
         kept = (1 - 1 / _WINDOW) ** np.arange(len(correct), -1, -1)
         surprise, variance, odds = correct - probability, probability * (1 - probability), logit(probability)
         terms = (np.ones(len(correct)), -surprise * odds, variance * odds**2, surprise, variance)

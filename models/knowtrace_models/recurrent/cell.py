@@ -8,14 +8,14 @@
 Each row is worked out alone and in a fixed order, so its result does not depend on the rows that came with it.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from knowtrace_models.arrays import Ints, Mask, kernel
 
-Reals: TypeAlias = NDArray[Any]
+type Reals = NDArray[Any]
 """float32, except in the test of the gradients."""
 
 _F = np.float32  # a plain constant would make the arithmetic float64, and half as wide

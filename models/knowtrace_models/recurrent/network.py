@@ -64,7 +64,7 @@ class Network:
         ]
 
     @classmethod
-    def within(cls, flat: Reals, shapes: list[tuple[int, int]]) -> "Network":
+    def within(cls, flat: Reals, shapes: list[tuple[int, int]]) -> Network:
         """Its arrays are views of one vector, which an optimiser can move at once."""
         parts = np.split(flat, np.cumsum(np.prod(shapes, axis=1))[:-1])
         return cls(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))
@@ -96,7 +96,7 @@ class Network:
         return self._forward(states, steps).corrections
 
     def learn(
-        self, states: Reals, steps: Inputs, expected: Reals, correct: Reals, kept: Reals, gradient: "Network"
+        self, states: Reals, steps: Inputs, expected: Reals, correct: Reals, kept: Reals, gradient: Network
     ) -> Reals:
         """`rehearse` with dropout, where each state's steps lie together. Fills in the summed log loss's gradient."""
         done, (units, width) = self._forward(states, steps, kept=kept), self.match.shape

@@ -28,7 +28,7 @@ class Standardiser:
     scale: NDArray[np.float32]
 
     @classmethod
-    def of(cls, features: NDArray[np.float32]) -> "Standardiser":
+    def of(cls, features: NDArray[np.float32]) -> Standardiser:
         mean, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
         least, most = (
             np.maximum(features.min(axis=0), mean - 5 * spread),

@@ -43,7 +43,7 @@ class Vocabulary:
     nodes: Ints
 
     @classmethod
-    def of(cls, questions: NDArray[Any], catalogue: Catalogue) -> "Vocabulary":
+    def of(cls, questions: NDArray[Any], catalogue: Catalogue) -> Vocabulary:
         responses = sums(questions, None, 0)
         pairs = (tags.pairs(np.arange(len(responses))) for tags in (catalogue.skills, catalogue.path))
         tables, size = [], 0
@@ -61,7 +61,7 @@ class Vocabulary:
         return Bags(*_bags(questions.astype(np.int64), self.questions, (*tags[0], self.skills), (*tags[1], self.nodes)))
 
 
-_Tagged = tuple[Ints, Ints, Ints, Ints]
+type _Tagged = tuple[Ints, Ints, Ints, Ints]
 
 
 @kernel

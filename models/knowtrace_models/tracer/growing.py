@@ -33,7 +33,7 @@ class Binned(NamedTuple):
     """By feature, rising. Those that are not needed are infinite."""
 
     @classmethod
-    def of(cls, rows: NDArray[np.float32], order: Ints, random: np.random.Generator) -> "Binned":
+    def of(cls, rows: NDArray[np.float32], order: Ints, random: np.random.Generator) -> Binned:
         sample = rows[random.choice(len(rows), min(len(rows), _MOST_TO_BIN_ON), replace=False)]
         thresholds = np.full((rows.shape[1], _BINS), np.inf, np.float32)
         for own, column in zip(thresholds, sample.T, strict=True):
@@ -83,9 +83,9 @@ class Node:
     feature: int = 0
     last_bin: int = 0
     """Of those that go left."""
-    children: list["Node"] = field(default_factory=list)
+    children: list[Node] = field(default_factory=list)
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         """Parents first, and left before right."""
         pending = [self]
         while pending:
@@ -101,7 +101,7 @@ def grow_tree(
     unit = len(correct) / 2**30
     terms, labels = _terms(correct, chance, unit), np.zeros(bins.shape[1], np.uint8)
     histograms = np.empty((MOST_LEAVES * depth, len(features), _BINS), np.int64)
-    least = LEAST_IN_LEAF * _halves(terms.sum(), unit)[1] / len(terms)
+    least = LEAST_IN_LEAF * _halves(int(terms.sum()), unit)[1] / len(terms)
     root, moves, new = Node(0, 0.0), np.zeros((0, 5), np.int64), range(1)
     level = [root]
     for _ in range(depth):

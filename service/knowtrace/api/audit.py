@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 from fastapi.concurrency import run_in_threadpool
@@ -16,16 +16,15 @@ _NOTED = (
     *("version", "job_id", "import_id", "key_id", "number", "action", "what", "model", "activate", "name", "scopes"),
     *("courses", "dry_run", "on_conflict", "pass_score", "auto_train", "retention_days", "keep_versions"),
 )
-_Result = TypeVar("_Result")
 
 
-async def audited(
+async def audited[Result](
     database: Database,
     key_id: int | None,
     action: str,
     arguments: Mapping[str, Any],
-    work: Callable[[], Awaitable[_Result]],
-) -> _Result:
+    work: Callable[[], Awaitable[Result]],
+) -> Result:
     """The entry is on disk before the work begins, so a crash can leave one without a status, but no action without
     one."""
     given = {**dict(arguments.get("query") or {}), **(arguments.get("body") or {}), **arguments}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
-from typing import Any, Literal, NotRequired, TypeVar, get_args
+from typing import Any, Literal, NotRequired, TypedDict, get_args
 from urllib.parse import parse_qsl
 
 import orjson
@@ -17,7 +17,6 @@ from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
-from typing_extensions import TypedDict
 
 from knowtrace.access import Grant, Keys
 from knowtrace.api.audit import audited
@@ -32,7 +31,6 @@ from knowtrace.store import Database
 COURSE = "/v1/courses/{course}"
 MOST_BODY_BYTES = 16 * 1024 * 1024
 SCOPE, _TEACHERS = "x-scope", "x-open-to-group-keys"
-_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
 _MOST_BYTES_AT_ONCE = 4 * MOST_BODY_BYTES + 2**22
 _TOO_LARGE = "The body is larger than 16 MB. Send it in smaller batches."
 
@@ -138,10 +136,12 @@ class Router:
             partial(self._route, method) for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
         )
 
-    def _route(self, method: str, path: str, **options: Any) -> Callable[[_Endpoint], _Endpoint]:
+    def _route[Endpoint: Callable[..., Any]](
+        self, method: str, path: str, **options: Any
+    ) -> Callable[[Endpoint], Endpoint]:
         """The options are FastAPI's. A route without `openapi_extra=needs(...)` fails at import."""
 
-        def register(endpoint: _Endpoint) -> _Endpoint:
+        def register(endpoint: Endpoint) -> Endpoint:
             handle = _guarded(endpoint, path, options["openapi_extra"], options.get("status_code", 200))
             self.routes.append(APIRoute(path, handle, methods=[method], name=endpoint.__name__))
             self.descriptions.append(

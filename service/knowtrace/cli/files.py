@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, cast
+from typing import Annotated, Any, Literal, cast
 
 import typer
 
@@ -13,19 +13,19 @@ from knowtrace.replies import Exported, ExportFormat, ImportResult, OnConflict, 
 imports = typer.Typer(no_args_is_help=True, help="List imports, or undo one.")
 
 _MOST_LINES = 20
-File: TypeAlias = Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False, readable=True)]
-Course: TypeAlias = Annotated[str, typer.Option("--course", "-c", help="The course's name.")]
-Columns: TypeAlias = Annotated[
+File = Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False, readable=True)]
+Course = Annotated[str, typer.Option("--course", "-c", help="The course's name.")]
+Columns = Annotated[
     list[str] | None, typer.Option("--column", metavar="FIELD=COLUMN", help="As student_id=Pupil. Repeatable.")
 ]
-Encoding: TypeAlias = Annotated[str | None, typer.Option(help="Of a text file that is not UTF-8, as cp1252.")]
-Sheet: TypeAlias = Annotated[str | None, typer.Option(help="Of a workbook that has several.")]
-DateOrder: TypeAlias = Annotated[Literal["day_first", "month_first"] | None, typer.Option(help="For 03/04/2021.")]
-Timezone: TypeAlias = Annotated[str | None, typer.Option(help="Of times without an offset. By default UTC.")]
-IgnoreTimes: TypeAlias = Annotated[bool, typer.Option("--ignore-times", help="Keep the file's order, without times.")]
-MaxScore: TypeAlias = Annotated[float | None, typer.Option(help="The points for full credit.")]
-Prefix: TypeAlias = Annotated[str | None, typer.Option(help="Put before each question's id, to keep quizzes apart.")]
-Output: TypeAlias = Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="The file to write.")]
+Encoding = Annotated[str | None, typer.Option(help="Of a text file that is not UTF-8, as cp1252.")]
+Sheet = Annotated[str | None, typer.Option(help="Of a workbook that has several.")]
+DateOrder = Annotated[Literal["day_first", "month_first"] | None, typer.Option(help="For 03/04/2021.")]
+Timezone = Annotated[str | None, typer.Option(help="Of times without an offset. By default UTC.")]
+IgnoreTimes = Annotated[bool, typer.Option("--ignore-times", help="Keep the file's order, without times.")]
+MaxScore = Annotated[float | None, typer.Option(help="The points for full credit.")]
+Prefix = Annotated[str | None, typer.Option(help="Put before each question's id, to keep quizzes apart.")]
+Output = Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="The file to write.")]
 
 
 def read_options(context: typer.Context, *others: str) -> dict[str, Any]:

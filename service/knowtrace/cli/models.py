@@ -1,7 +1,7 @@
 """The commands for model versions."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import typer
 
@@ -23,7 +23,7 @@ app = typer.Typer(no_args_is_help=True, help="List model versions, activate one,
 
 _FEW = 100
 _TOP = 15
-VersionNumber: TypeAlias = Annotated[int, typer.Argument(metavar="VERSION", help="From `knowtrace models list`.")]
+VersionNumber = Annotated[int, typer.Argument(metavar="VERSION", help="From `knowtrace models list`.")]
 
 
 @app.command("list")

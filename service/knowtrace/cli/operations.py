@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import typer
 
@@ -13,10 +13,8 @@ from knowtrace.replies import Erasure
 
 students = typer.Typer(no_args_is_help=True, help="Hand over or erase everything about a student.")
 
-Within: TypeAlias = Annotated[
-    str | None, typer.Option("--course", "-c", help="Only in this course. By default in all.")
-]
-Yes: TypeAlias = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+Within = Annotated[str | None, typer.Option("--course", "-c", help="Only in this course. By default in all.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 
 def backup(file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 
 import typer
 
@@ -12,15 +12,16 @@ if TYPE_CHECKING:
     from knowtrace.client import Client
 
 SCORES = ("log loss", "auc", "accuracy", "rmse", "brier", "calibration error")
-CourseName: TypeAlias = Annotated[str, typer.Argument(metavar="COURSE", help="The course's name.")]
-AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print the server's reply as JSON.")]
+# Not `type` statements, here or in any command: Typer silently ignores what those are annotated with.
+CourseName = Annotated[str, typer.Argument(metavar="COURSE", help="The course's name.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the server's reply as JSON.")]
 
 
 class Target(NamedTuple):
     url: str | None
 
 
-def connect(context: typer.Context) -> "Client":
+def connect(context: typer.Context) -> Client:
     from knowtrace.client import Client
 
     client: Client = context.with_resource(Client(context.obj.url))

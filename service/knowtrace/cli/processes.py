@@ -1,12 +1,12 @@
 """The commands that run the service."""
 
 import sys
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import typer
 
-Host: TypeAlias = Annotated[str, typer.Option(help="The address to listen on.")]
-Port: TypeAlias = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
 
 
 def serve(

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from knowtrace.replies import Job
+from knowtrace.replies import Job, JobKind, JobState
 
 if TYPE_CHECKING:
     from knowtrace.client import Course
 
 _DOING = {
-    "training": "Training",
-    "evaluation": "Training",
-    "import": "Importing",
-    "undo": "Undoing",
-    "expiry": "Deleting",
+    JobKind.TRAINING: "Training",
+    JobKind.EVALUATION: "Training",
+    JobKind.IMPORT: "Importing",
+    JobKind.UNDO: "Undoing",
+    JobKind.EXPIRY: "Deleting",
 }
 
 
@@ -35,12 +35,13 @@ def progress_bar(label: str) -> Iterator[Callable[[str, float | None], None]]:
         )
 
 
-def follow(course: "Course", job: Job) -> Job:
+def follow(course: Course, job: Job) -> Job:
     waiting = "Waiting for a trainer"
     try:
         with progress_bar(waiting) as show:
             return course.wait(
-                job, lambda now: show(waiting if now["state"] == "queued" else _DOING[job["kind"]], now["progress"])
+                job,
+                lambda now: show(waiting if now["state"] == JobState.QUEUED else _DOING[job["kind"]], now["progress"]),
             )
     except KeyboardInterrupt:
         print(f"Job {job['id']} goes on. To stop it: knowtrace jobs cancel {course.name} {job['id']}", file=sys.stderr)

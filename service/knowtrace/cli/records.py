@@ -1,6 +1,6 @@
 """The commands for stored responses, and for aliases."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import typer
 
@@ -9,8 +9,8 @@ from knowtrace.cli.output import AsJson, CourseName, connect, minute, print_json
 responses = typer.Typer(no_args_is_help=True, help="List a student's responses, or regrade or delete one.")
 aliases = typer.Typer(no_args_is_help=True, help="Declare that several ids are one student, or one question.")
 
-Number: TypeAlias = Annotated[int, typer.Argument(metavar="NUMBER", help="From `knowtrace responses list`.")]
-OfQuestions: TypeAlias = Annotated[bool, typer.Option("--questions", help="The ids are questions', not students'.")]
+Number = Annotated[int, typer.Argument(metavar="NUMBER", help="From `knowtrace responses list`.")]
+OfQuestions = Annotated[bool, typer.Option("--questions", help="The ids are questions', not students'.")]
 _MAY_BE_NEGATIVE = {"ignore_unknown_options": True}
 
 

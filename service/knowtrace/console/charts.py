@@ -2,10 +2,10 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-Figure: TypeAlias = dict[str, Any]
-Rows: TypeAlias = Sequence[Mapping[str, Any]]
+type Figure = dict[str, Any]
+type Rows = Sequence[Mapping[str, Any]]
 COLOURS = ("#2457c5", "#d9730d", "#0f8b6d", "#a03fb5", "#c23b4b", "#687385")
 SHARE = {"tickformat": ".0%"}
 WHOLE_SHARE = SHARE | {"range": [0, 1.02]}

@@ -19,7 +19,7 @@ def _shown(pattern: str) -> Any:
 
 
 @cache
-def templates() -> "Environment":
+def templates() -> Environment:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(

@@ -5,7 +5,7 @@ import hmac
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple, NotRequired, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, NotRequired, TypedDict, get_args, get_origin
 from urllib.parse import parse_qs, urlencode
 
 from fastapi import Request, Response
@@ -13,7 +13,6 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import BaseRoute, Route
-from typing_extensions import TypedDict
 
 from knowtrace.api.audit import audited
 from knowtrace.api.problems import invalid
@@ -34,7 +33,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_Handler = TypeVar("_Handler", bound=Callable[..., Any])
 
 
 class Page(NamedTuple):
@@ -47,13 +45,13 @@ def redirect(address: str) -> Response:
     return RedirectResponse(address, 303)
 
 
-def page(
+def page[Handler: Callable[..., Any]](
     path: str, scope: Scope | None, *, method: str = "GET", teachers: bool = False
-) -> Callable[[_Handler], _Handler]:
+) -> Callable[[Handler], Handler]:
     """A handler's parameters come from the path, the query and the form. One named `query` takes all of the query, and
     leaves the body to the handler. Without a scope, the page needs no session."""
 
-    def register(handler: _Handler) -> _Handler:
+    def register(handler: Handler) -> Handler:
         parameters = [each for each in inspect.signature(handler).parameters.values() if each.name != "call"]
         fields = {p.name: p.annotation if p.default is p.empty else NotRequired[p.annotation] for p in parameters}
         validate = TypeAdapter(TypedDict("Arguments", fields)).validate_python  # type: ignore[operator]

@@ -11,7 +11,7 @@ from knowtrace.files.problems import Kind, Problems
 from knowtrace.files.recognition import Reading
 from knowtrace.inputs import Mention, ReadOptions
 
-Check = tuple[Kind, pl.Expr, str, str | None]
+type Check = tuple[Kind, pl.Expr, str, str | None]
 _LISTS = {"skills": MOST_TAGS, "skill": MOST_TAGS, "path": MOST_PATH_NODES, "groups": MOST_TAGS, "aliases": MOST_TAGS}
 _SUBJECTS = {"responses": "question_id", "questions": "question_id", "skills": "skill_id", "students": "student_id"}
 

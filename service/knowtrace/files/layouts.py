@@ -9,7 +9,7 @@ import polars as pl
 
 from knowtrace.files.cells import is_missing
 
-Holds = Literal["responses", "questions", "skills", "students"]
+type Holds = Literal["responses", "questions", "skills", "students"]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 from knowtrace.errors import shown
 from knowtrace.replies import LineProblem
 
-Kind = Literal["rejected", "skipped"]
+type Kind = Literal["rejected", "skipped"]
 _MOST_LISTED = {"rejected": 1000, "skipped": 100}
 
 

@@ -33,7 +33,7 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile, python_calamine.CalamineError)
 
-Row = tuple[int, Sequence[str]]
+type Row = tuple[int, Sequence[str]]
 """A line number, and the cells."""
 
 
@@ -119,7 +119,7 @@ def _filled(cells: Sequence[str]) -> int:
 
 def _frames(rows: Iterable[Row], header: Row, wanted: Mapping[str, int]) -> Iterator[pl.DataFrame]:
     below = (row for row in rows if row[0] > header[0])
-    while some := list(itertools.islice(below, _BLOCK_CELLS // len(header[1]) + 1)):
+    for some in itertools.batched(below, _BLOCK_CELLS // len(header[1]) + 1):
         yield _frame(some, wanted)
 
 
@@ -238,7 +238,7 @@ class JsonLines:
                     fields = self._decode(text) if text.strip() else {}
                     if "\\ud" in text.lower():
                         json.dumps(fields, ensure_ascii=False).encode()  # half of a surrogate pair fails
-                except (ValueError, RecursionError):
+                except ValueError, RecursionError:
                     fields = None
                 if line == 1 and not isinstance(fields, dict):
                     raise InvalidError(f"Line 1 is {shown(text)}. JSON Lines has one whole object on each line.")

@@ -1,6 +1,6 @@
 """The questions, units and skills, as the active version's training found them."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from knowtrace_models import TrainedModel
 from knowtrace_models.arrays import Ints, look_up, sigmoid, sums
 from knowtrace_models.insight.survey import FLAGS, Survey
 
-Order: TypeAlias = Literal["flagged", "hardest", "easiest", "most_answered", "least_discriminating"]
+type Order = Literal["flagged", "hardest", "easiest", "most_answered", "least_discriminating"]
 _STANDINGS = np.linspace(-3, 3, 13)
 _PRIOR_RESPONSES = 6
 

@@ -1,7 +1,7 @@
 """Each course's figures for monitoring."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from knowtrace.errors import NotFoundError
 from knowtrace.insight.quality import live_quality
@@ -22,7 +22,7 @@ def course_health(database: Database, names: Collection[str] | None, now: float)
     for row in rows:
         course = {"course": row["name"]}
         yield Figure("stored_responses", "Responses in the course, however they came.", course, row["responses"])
-        for state in get_args(JobState):
+        for state in JobState:
             yield Figure(
                 "jobs", "The latest 1,000 jobs, by state.", course | {"state": state}, counts.get((row["id"], state), 0)
             )

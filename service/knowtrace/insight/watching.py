@@ -53,7 +53,7 @@ class Watcher:
             if (start := time.monotonic()) >= self._resting.get(name, 0):
                 try:
                     self._score(database, name)
-                except (UnavailableError, NotFoundError):
+                except UnavailableError, NotFoundError:
                     raise
                 except Exception as error:  # one course's fault must not stop the trainer
                     log("live scoring failed", logging.ERROR, error, course=name)

@@ -4,29 +4,28 @@ import random
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from knowtrace_models.arrays import Floats, Ints
 
 _MOST_NOTED = 128
-_Value = TypeVar("_Value")
 
 
-class Cache(Generic[_Value]):
+class Cache[Value]:
     """It is bounded in bytes, and drops what was used least recently."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self.bytes = most_bytes, 0
-        self._values: dict[Hashable, _Value] = {}
+        self._values: dict[Hashable, Value] = {}
         self._sizes: OrderedDict[Hashable, int] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> _Value | None:
+    def get(self, key: Hashable) -> Value | None:
         return self.get_many([key])[0]
 
-    def get_many(self, keys: Sequence[Hashable]) -> list[_Value | None]:
+    def get_many(self, keys: Sequence[Hashable]) -> list[Value | None]:
         """Noting a use costs more than the look-up, so of very many keys only a random sample is noted."""
         step = 1 + len(keys) // _MOST_NOTED
         with self._lock:
@@ -35,7 +34,7 @@ class Cache(Generic[_Value]):
                     self._sizes.move_to_end(key)
             return list(map(self._values.get, keys))
 
-    def put(self, key: Hashable, value: _Value, size: int) -> None:
+    def put(self, key: Hashable, value: Value, size: int) -> None:
         """The newest entry stays even if it is over the bound alone, or it would be loaded for every request."""
         with self._lock:
             self.bytes += size - self._sizes.pop(key, 0)

@@ -171,7 +171,7 @@ class Context:
             raise NotQuickError
         return news
 
-    def with_questions(self, mentions: Mapping[str, Mention]) -> "Context":
+    def with_questions(self, mentions: Mapping[str, Mention]) -> Context:
         """As if the catalogue had those of the questions that it lacks."""
         new = {name: mention for name, mention in mentions.items() if name not in self.numbers}
         tags = [mention.skills or () for mention in new.values()]

@@ -6,7 +6,7 @@ from knowtrace.errors import InvalidError
 from knowtrace.ingest.aliases import withdraw
 from knowtrace.ingest.corrections import outcomes, recount
 from knowtrace.privacy.records import identify
-from knowtrace.replies import Erasure
+from knowtrace.replies import Erasure, JobKind
 from knowtrace.store import Connection, Database, aliases, courses, erasures, jobs, responses, students, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.keys import withdraw_course
@@ -31,7 +31,9 @@ def erase_student(database: Database, course_name: str | None, student_id: str) 
 
 def _erase(connection: Connection, course: CourseRow, names: Collection[str], result: Erasure) -> float:
     """Returns the time up to which the student's responses are to be barred."""
-    result["cancelled_imports"] += jobs.cancel_all(connection, course, ["import"])  # their files may hold the student
+    result["cancelled_imports"] += jobs.cancel_all(
+        connection, course, [JobKind.IMPORT]
+    )  # their files may hold the student
     erasures.give_up_uploads(connection, course.name)
     erasures.scrub_imports(connection, course, names)
     keys = students.keys_of(connection, course.id, names).values()
@@ -71,7 +73,7 @@ def erase_course(database: Database, course_name: str, confirm: str) -> Erasure:
         raise InvalidError(f"This erases everything in the course for good. To mean it, add ?confirm={course_name}.")
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
-        cancelled = jobs.cancel_all(connection, course, ["import"])
+        cancelled = jobs.cancel_all(connection, course, [JobKind.IMPORT])
         stored = len(versions.newest_first(connection, course))
         jobs.cancel_all(connection, course)
         withdraw_course(connection, course.name)

@@ -6,7 +6,7 @@ from knowtrace.fields import DAY_S
 from knowtrace.ingest.aliases import withdraw
 from knowtrace.ingest.corrections import outcomes
 from knowtrace.privacy.erasure import delete_versions_with
-from knowtrace.replies import ExpiryResult
+from knowtrace.replies import ExpiryResult, JobKind
 from knowtrace.settings import Settings
 from knowtrace.store import Database, aliases, courses, erasures, jobs, responses, retention, students
 from knowtrace.store.jobs import JobRow
@@ -24,7 +24,7 @@ def queue_due_expiries(database: Database) -> None:
             course = courses.get(connection, name, lock=True)
             if name in retention.courses_due(connection):  # or another trainer was first
                 retention.mark(connection, course)
-                jobs.add(connection, course, "expiry", {}, automatic=True)
+                jobs.add(connection, course, JobKind.EXPIRY, {}, automatic=True)
 
 
 def run_expiry(database: Database, job: JobRow, course_name: str, progress: Progress, settings: Settings) -> None:

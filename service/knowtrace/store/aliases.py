@@ -1,7 +1,7 @@
 """Other ids of a student or a question. An alias has no row of its own anywhere else, and never leads to another."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -9,7 +9,7 @@ from knowtrace.store.bulk import COURSE, WANTED, put_rows, wanted
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import aliases
 
-Kind: TypeAlias = Literal["student", "question"]
+type Kind = Literal["student", "question"]
 
 _OF_KIND = sa.and_(aliases.c.course_id == COURSE, aliases.c.kind == sa.bindparam("of"))
 _FOUND = {

@@ -72,15 +72,14 @@ def put_rows(
     head, selection, tail = _insertion(table, columns, replace, add)
     if connection.dialect.name == "sqlite":
         places = f"({','.join('?' * len(columns))})"
-        for start in range(0, len(rows), _SQLITE_ROWS_AT_ONCE):
-            some = rows[start : start + _SQLITE_ROWS_AT_ONCE]
+        for some in itertools.batched(rows, _SQLITE_ROWS_AT_ONCE):
             values = tuple(itertools.chain.from_iterable(some))
             connection.exec_driver_sql(f"{head} VALUES {','.join([places] * len(some))} {tail}", values)
     elif rows:
         connection.exec_driver_sql(f"{head} {selection} {tail}", (as_json(rows),))
 
 
-def copy_frame(connection: sa.Connection, table: sa.Table, rows: "pl.DataFrame") -> None:
+def copy_frame(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
     """Insert many new rows, by the fastest way that the database has."""
     rows = rows.select(column for column in rows if column.null_count() < len(rows))
     if connection.dialect.name == "sqlite":

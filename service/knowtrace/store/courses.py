@@ -42,11 +42,11 @@ class CourseRow(NamedTuple):
     def counts_as_correct(self, verdict: bool | None, score: float | None) -> bool:
         return (score or 0) >= self.pass_score if verdict is None else verdict
 
-    def with_other_stamp(self) -> "CourseRow":
+    def with_other_stamp(self) -> CourseRow:
         """It makes servers look at their cached students again. It is no response, so retraining does not count it."""
         return self._replace(stamp=self.stamp + 1, trained_stamp=self.trained_stamp + 1)
 
-    def with_catalogue_reset(self) -> "CourseRow":
+    def with_catalogue_reset(self) -> CourseRow:
         stamp = self.catalogue_stamp + 1
         return self.with_other_stamp()._replace(catalogue_stamp=stamp, catalogue_reset=stamp, epoch=self.epoch + 1)
 

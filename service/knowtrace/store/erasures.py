@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
+from knowtrace.replies import JobKind
 from knowtrace.store.bulk import COURSE, WANTED, Now, put_rows, wanted
 from knowtrace.store.courses import ERASED, CourseRow
 from knowtrace.store.schema import (
@@ -74,7 +75,7 @@ def scrub_imports(
         return "(name erased)" if any(name in filename for name in names) else filename
 
     query = sa.select(jobs.c.id, jobs.c.request, jobs.c.result, jobs.c.error).where(
-        jobs.c.course_id == course.id, jobs.c.kind == "import"
+        jobs.c.course_id == course.id, jobs.c.kind == JobKind.IMPORT
     )
     for job, request, result, error in connection.execute(
         query.where(jobs.c.created_at < before) if before else query

@@ -1,7 +1,7 @@
 """The job queue. A trainer holds a job by a lease, which it renews; the job of a dead one is claimed again."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,8 +11,8 @@ from knowtrace.store.bulk import Now
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import courses, jobs, versions
 
-UNFINISHED: tuple[JobState, ...] = ("queued", "running")
-TRANSFERS: tuple[JobKind, ...] = ("import", "undo", "expiry")
+UNFINISHED: tuple[JobState, ...] = (JobState.QUEUED, JobState.RUNNING)
+TRANSFERS: tuple[JobKind, ...] = (JobKind.IMPORT, JobKind.UNDO, JobKind.EXPIRY)
 _KEPT = 1000
 
 
@@ -40,7 +40,7 @@ _OTHER_OPEN = sa.exists().where(_other.c.state.in_(UNFINISHED))
 _OLDER = _OTHER_OPEN.where(_other.c.course_id == jobs.c.course_id, _other.c.id < jobs.c.id)
 _CLAIMABLE = (
     sa.select(jobs.c.id)
-    .where(jobs.c.state.in_(UNFINISHED), sa.or_(jobs.c.state == "queued", jobs.c.lease_until < Now()))
+    .where(jobs.c.state.in_(UNFINISHED), sa.or_(jobs.c.state == JobState.QUEUED, jobs.c.lease_until < Now()))
     .where(jobs.c.kind.in_(sa.bindparam("kinds", expanding=True)))
     .where(~_OLDER.where(sa.or_(_other.c.kind.in_(TRANSFERS), jobs.c.kind.not_in(TRANSFERS))))
     .order_by(jobs.c.automatic, jobs.c.id)
@@ -48,7 +48,9 @@ _CLAIMABLE = (
 )
 _HELD = (
     sa.select(jobs.c.id)
-    .where(jobs.c.id == sa.bindparam("job"), jobs.c.attempts == sa.bindparam("attempts"), jobs.c.state == "running")
+    .where(
+        jobs.c.id == sa.bindparam("job"), jobs.c.attempts == sa.bindparam("attempts"), jobs.c.state == JobState.RUNNING
+    )
     .with_for_update(read=True)
 )
 _DUE = sa.select(courses.c.name).where(
@@ -73,7 +75,7 @@ def add(
     if last := connection.scalar(too_old):
         connection.execute(jobs.delete().where(mine, jobs.c.id <= last, jobs.c.state.not_in(UNFINISHED)))
     insert = jobs.insert().values(
-        course_id=course.id, kind=kind, state="queued", request=request, automatic=automatic, created_at=Now()
+        course_id=course.id, kind=kind, state=JobState.QUEUED, request=request, automatic=automatic, created_at=Now()
     )
     return JobRow(*connection.execute(insert.returning(*_COLUMNS)).one())
 
@@ -94,12 +96,12 @@ def newest_first(
 
 def cancel(connection: sa.Connection, course: CourseRow, job: int) -> None:
     unfinished = jobs.update().where(jobs.c.id == job, jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED))
-    connection.execute(unfinished.values(state="cancelled", finished_at=Now()))
+    connection.execute(unfinished.values(state=JobState.CANCELLED, finished_at=Now()))
 
 
-def cancel_all(connection: sa.Connection, course: CourseRow, kinds: Collection[JobKind] = get_args(JobKind)) -> int:
+def cancel_all(connection: sa.Connection, course: CourseRow, kinds: Collection[JobKind] = tuple(JobKind)) -> int:
     mine = jobs.update().where(jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED), jobs.c.kind.in_(kinds))
-    return connection.execute(mine.values(state="cancelled", finished_at=Now())).rowcount
+    return connection.execute(mine.values(state=JobState.CANCELLED, finished_at=Now())).rowcount
 
 
 def counts_by_state(connection: sa.Connection) -> dict[tuple[int, str], int]:
@@ -136,10 +138,10 @@ def claim(connection: sa.Connection, kinds: Collection[JobKind], lease_s: float)
         jobs.update()
         .where(jobs.c.id == chosen)
         .values(
-            state="running",
+            state=JobState.RUNNING,
             progress=0,
             attempts=jobs.c.attempts + 1,
-            deaths=jobs.c.deaths + sa.case((jobs.c.state == "running", 1), else_=0),
+            deaths=jobs.c.deaths + sa.case((jobs.c.state == JobState.RUNNING, 1), else_=0),
             lease_until=Now() + lease_s,
         )
     )
@@ -149,7 +151,7 @@ def claim(connection: sa.Connection, kinds: Collection[JobKind], lease_s: float)
 
 def _update_held(connection: sa.Connection, job: JobRow, **values: Any) -> bool:
     """False, with nothing changed, if the job was cancelled or another trainer has claimed it."""
-    held = jobs.update().where(jobs.c.id == job.id, jobs.c.attempts == job.attempts, jobs.c.state == "running")
+    held = jobs.update().where(jobs.c.id == job.id, jobs.c.attempts == job.attempts, jobs.c.state == JobState.RUNNING)
     return connection.execute(held.values(values)).rowcount == 1
 
 
@@ -163,12 +165,12 @@ def renew(connection: sa.Connection, job: JobRow, lease_s: float, progress: floa
 
 
 def hand_back(connection: sa.Connection, job: JobRow) -> bool:
-    return _update_held(connection, job, state="queued", progress=0)
+    return _update_held(connection, job, state=JobState.QUEUED, progress=0)
 
 
 def succeed(connection: sa.Connection, job: JobRow, result: JobResult) -> bool:
-    return _update_held(connection, job, state="succeeded", progress=1, result=result, finished_at=Now())
+    return _update_held(connection, job, state=JobState.SUCCEEDED, progress=1, result=result, finished_at=Now())
 
 
 def fail(connection: sa.Connection, job: JobRow, error: str) -> bool:
-    return _update_held(connection, job, state="failed", error=error, finished_at=Now())
+    return _update_held(connection, job, state=JobState.FAILED, error=error, finished_at=Now())

@@ -159,7 +159,7 @@ def put_marked(connection: sa.Connection, course: int, rows: Sequence[Marked], *
     put_rows(connection, responses, ("course_id", *columns), values, replace=columns[1:])
 
 
-def append(connection: sa.Connection, rows: "pl.DataFrame") -> None:
+def append(connection: sa.Connection, rows: pl.DataFrame) -> None:
     copy_frame(connection, responses, rows)
 
 

@@ -122,7 +122,7 @@ def _compare(
         with database.read() as connection:
             watermark = versions.get(connection, course, active).watermark
             holder = load_version(connection, course, active)
-    except (ConflictError, NotFoundError):
+    except ConflictError, NotFoundError:
         return Decision(True, f"The active version {active} cannot be loaded.")
     responses, new, old = contest(chosen, holder, watermark, log, questions, seed, progress)
     if new is None or old is None:

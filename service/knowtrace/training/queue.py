@@ -7,7 +7,7 @@ from typing import Any
 from knowtrace.errors import ConflictError, InvalidError, TooManyError
 from knowtrace.inputs import EvaluationIn, RecipeIn, TrainingIn
 from knowtrace.logs import log
-from knowtrace.replies import Activation, Job, JobKind, ModelKind, rfc3339
+from knowtrace.replies import Activation, Job, JobKind, JobState, ModelKind, rfc3339
 from knowtrace.store import Connection, Database, courses, jobs, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.jobs import JobRow
@@ -33,26 +33,26 @@ def _checked(wish: RecipeIn) -> dict[str, Any]:
 
 def request_training(database: Database, course_name: str, wish: TrainingIn) -> Job:
     request = _checked(wish) | {"activate": wish.get("activate") or "always", "seed": wish.get("seed") or 0}
-    return _request(database, course_name, "training", request)
+    return _request(database, course_name, JobKind.TRAINING, request)
 
 
 def request_evaluation(database: Database, course_name: str, wish: EvaluationIn) -> Job:
     request = {"models": [_checked(each) for each in wish["models"]], "seed": wish.get("seed") or 0}
-    return _request(database, course_name, "evaluation", request)
+    return _request(database, course_name, JobKind.EVALUATION, request)
 
 
 def _request(database: Database, course_name: str, kind: JobKind, request: dict[str, Any]) -> Job:
     """The same request as the last one waiting gets that one's job."""
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
-        waiting = jobs.newest_first(connection, course, 1, state="queued")
+        waiting = jobs.newest_first(connection, course, 1, state=JobState.QUEUED)
         if waiting and waiting[0].request == request:
             return describe_job(waiting[0])
         return describe_job(enqueue(connection, course, kind, request))
 
 
 def enqueue(connection: Connection, course: CourseRow, kind: JobKind, request: dict[str, Any]) -> JobRow:
-    if len(jobs.newest_first(connection, course, _MOST_QUEUED, state="queued")) == _MOST_QUEUED:
+    if len(jobs.newest_first(connection, course, _MOST_QUEUED, state=JobState.QUEUED)) == _MOST_QUEUED:
         raise TooManyError(f"{_MOST_QUEUED} jobs are waiting. Cancel some, or check that a trainer is running.")
     return jobs.add(connection, course, kind, request, automatic=False)
 
@@ -116,7 +116,7 @@ def _retrain(connection: Connection, course: CourseRow, activate: Activation) ->
     if course.active_version:
         summary = versions.get(connection, course, course.active_version).summary
         request = summary["recipe"] | {"seed": summary["seed"]}
-    job = jobs.add(connection, course, "training", request | {"activate": activate}, automatic=True)
+    job = jobs.add(connection, course, JobKind.TRAINING, request | {"activate": activate}, automatic=True)
     jobs.restart_retraining_clock(connection, course, course.stamp)
     log("retraining queued", course=course.name, job=job.id)
 
@@ -135,11 +135,11 @@ def cancel_job(database: Database, course_name: str, job_id: int) -> Job:
     """From this moment the job cannot publish. Its trainer notices at its next heartbeat."""
     with database.write() as connection:
         course = courses.get(connection, course_name)
-        if (kind := jobs.get(connection, course, job_id).kind) in ("undo", "expiry"):
+        if (kind := jobs.get(connection, course, job_id).kind) in (JobKind.UNDO, JobKind.EXPIRY):
             raise ConflictError(f"Job {job_id} is an {kind}, which cannot be left halfway.")
         jobs.cancel(connection, course, job_id)
         job = jobs.get(connection, course, job_id)
-    if job.state != "cancelled":
+    if job.state != JobState.CANCELLED:
         raise ConflictError(f"Job {job_id} has already {job.state}, so there is nothing to cancel.")
     return describe_job(job)
 

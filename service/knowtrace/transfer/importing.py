@@ -3,10 +3,11 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from compression import zstd
+from itertools import batched
 from typing import Any
 
 import polars as pl
-import zstandard
 
 from knowtrace.errors import InvalidError, shown
 from knowtrace.files.contents import Contents, read_file
@@ -19,7 +20,7 @@ from knowtrace.store import Database, aliases, catalogue, courses, erasures, imp
 from knowtrace.store.jobs import JobRow
 from knowtrace.transfer.lists import store_lists
 from knowtrace.transfer.matching import Fate, Matcher, question_numbers
-from knowtrace.transfer.steps import Steps, pieces
+from knowtrace.transfer.steps import NAMES_PER_STEP, Steps
 from knowtrace.transfer.storing import store_window
 from knowtrace_models.progress import Progress, part_of
 
@@ -38,7 +39,7 @@ def run_import(database: Database, job: JobRow, course_name: str, progress: Prog
         with database.read() as connection:
             for chunk in uploads.chunks(connection, job.id):
                 progress(0)
-                file.write(zstandard.decompress(chunk))
+                file.write(zstd.decompress(chunk))
         with read_file(file, options, folder, part_of(progress, 0, 0.3)) as contents:
             _Import(Steps(database, job, course_name), options, contents).run(part_of(progress, 0.3, 1))
 
@@ -123,7 +124,7 @@ class _Import:
     def _has_known_students(self, file: Responses) -> bool:
         with self._steps.database.read() as connection:
             course = courses.get(connection, self._steps.course_name)
-            for some in pieces(file.students if course.responses else []):
+            for some in batched(file.students if course.responses else [], NAMES_PER_STEP):
                 names = [*some, *aliases.resolve(connection, course, "student", some).values()]
                 if responses.with_any(connection, students.keys_of(connection, course.id, names).values()):
                     return True

@@ -1,6 +1,7 @@
 """Storing what a file says besides responses. What it overwrites is noted, for an undo."""
 
 from collections import Counter
+from itertools import batched
 
 from knowtrace.files.contents import Contents
 from knowtrace.ingest.aliases import declare
@@ -9,7 +10,7 @@ from knowtrace.ingest.students import group_students
 from knowtrace.replies import CatalogueReceipt
 from knowtrace.store import aliases, catalogue, imports
 from knowtrace.store.aliases import Kind
-from knowtrace.transfer.steps import NAMES_PER_STEP, Steps, pieces
+from knowtrace.transfer.steps import NAMES_PER_STEP, Steps
 from knowtrace_models.progress import Progress
 
 
@@ -32,7 +33,7 @@ def store_lists(
             imports.note_change(step.connection, job, f"{kind} aliases", new if keep else [])
             if holds == "students" and not said.groups:
                 tally.update(accepted=merging["created"], duplicates=merging["unchanged"])
-    for done, names in enumerate(pieces(list(said.questions))):
+    for done, names in enumerate(batched(said.questions, NAMES_PER_STEP)):
         progress(done * NAMES_PER_STEP / len(said.questions))
         if done == 1:
             steps.database.refresh_statistics("questions", "skills", "path_nodes")
@@ -43,7 +44,7 @@ def store_lists(
             imports.note_change(step.connection, job, "questions", edits if keep else [])
             numbers |= {name: found[mains.get(name, name)] for name in names}
             count(receipt)
-    for names in pieces(list(said.titles)):
+    for names in batched(said.titles, NAMES_PER_STEP):
         with steps.step(keep=keep) as step:
             known = {
                 name: row.title for name, row in catalogue.find_skills(step.connection, step.course.id, names).items()
@@ -57,7 +58,7 @@ def store_lists(
             count(
                 CatalogueReceipt(created=len(changed) - updated, updated=updated, unchanged=len(names) - len(changed))
             )
-    for some in pieces(list(said.groups.items())):
+    for some in batched(said.groups.items(), NAMES_PER_STEP):
         with steps.step(keep=keep) as step:
             step.course, receipt, changes = group_students(step.connection, step.course, some)
             imports.note_change(step.connection, job, "groups", changes if keep else [])

@@ -6,6 +6,7 @@ A row is matched by its response id, or else by student, question, second and oc
 import time
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import batched
 
 import polars as pl
 
@@ -15,7 +16,6 @@ from knowtrace.replies import OnConflict
 from knowtrace.store import Connection, aliases, catalogue, erasures, responses, students
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.responses import Marked
-from knowtrace.transfer.steps import pieces
 
 _KEYS_AT_ONCE = 20_000
 _ROUNDING = 0.00501  # reports round scores to two decimals
@@ -50,7 +50,7 @@ def _with_turns(rows: pl.DataFrame, by: list[str]) -> pl.DataFrame:
 def question_numbers(connection: Connection, course: CourseRow, names: Sequence[str]) -> pl.Series:
     """Null for a question that the course lacks."""
     numbers: list[int | None] = []
-    for some in pieces(names, _KEYS_AT_ONCE):
+    for some in batched(names, _KEYS_AT_ONCE):
         mains = aliases.resolve(connection, course, "question", some)
         found = catalogue.find_questions(connection, course.id, [mains.get(name, name) for name in some])
         numbers += [row.number if (row := found.get(mains.get(name, name))) else None for name in some]
@@ -94,12 +94,12 @@ class Matcher:
     def _stored(self, connection: Connection, course: CourseRow, keys: list[int], ids: pl.Series) -> pl.DataFrame:
         """Without what this import wrote for the same students before it was interrupted."""
         needed = keys if self._file.timed or len(ids) else []
-        parts = [as_frame(responses.marked(connection, course.id, "student", some)) for some in pieces(needed, 200)]
+        parts = [as_frame(responses.marked(connection, course.id, "student", some)) for some in batched(needed, 200)]
         stored = pl.concat([as_frame([]), *parts])
         elsewhere = ids.filter(~ids.is_in(stored["its_response_id"].implode())).unique().to_list()
         others = [
             as_frame(responses.marked(connection, course.id, "response_id", some))
-            for some in pieces(elsewhere if course.stamp else [], _KEYS_AT_ONCE)
+            for some in batched(elsewhere if course.stamp else [], _KEYS_AT_ONCE)
         ]
         return pl.concat([stored.filter(pl.col("its_import_id").ne_missing(self._job)), *others])
 

@@ -1,10 +1,10 @@
 """The server's side of an import: storing the upload, queuing the job, and clearing up after it."""
 
-import zstandard
+from compression import zstd
 
 from knowtrace.errors import ConflictError
 from knowtrace.inputs import ImportOptions
-from knowtrace.replies import Import, Job, rfc3339
+from knowtrace.replies import Import, Job, JobKind, rfc3339
 from knowtrace.store import Database, courses, imports, jobs, uploads
 from knowtrace.training.queue import describe_job, enqueue
 
@@ -23,7 +23,7 @@ class Upload:
             self._id = uploads.begin(connection, course_name)
 
     def add(self, chunk: bytes) -> None:
-        packed = zstandard.compress(chunk, 1)
+        packed = zstd.compress(chunk, 1)
         with self._database.write() as connection:
             if not uploads.add_chunk(connection, self._id, self._chunks, packed):
                 raise ConflictError(_GIVEN_UP)
@@ -33,7 +33,7 @@ class Upload:
         request = options.model_dump(mode="json", exclude_defaults=True, round_trip=True)
         with self._database.write() as connection:
             course, _ = courses.lock_or_create(connection, self._course_name)
-            job = enqueue(connection, course, "import", request)
+            job = enqueue(connection, course, JobKind.IMPORT, request)
             if not uploads.hand_to(connection, self._id, job.id):
                 raise ConflictError(_GIVEN_UP)
         return describe_job(job)
@@ -62,7 +62,7 @@ def request_undo(database: Database, course_name: str, import_id: int) -> Job:
             raise ConflictError(f"Import {import_id} has been undone already.")
         jobs.cancel(connection, course, import_id)
         imports.update(connection, import_id, state="undoing")
-        return describe_job(jobs.add(connection, course, "undo", {"import": import_id}, automatic=False))
+        return describe_job(jobs.add(connection, course, JobKind.UNDO, {"import": import_id}, automatic=False))
 
 
 def clear_up(database: Database) -> None:
@@ -74,7 +74,7 @@ def clear_up(database: Database) -> None:
             course = courses.get(connection, course_name, lock=True)
             if imports.get(connection, course, import_id).state == "storing":  # or another trainer was first
                 imports.update(connection, import_id, state="undoing")
-                jobs.add(connection, course, "undo", {"import": import_id}, automatic=True)
+                jobs.add(connection, course, JobKind.UNDO, {"import": import_id}, automatic=True)
     delete_spent_uploads(database)
 
 

@@ -1,9 +1,8 @@
 """What importing and undoing share: many short transactions, between which live posts get their turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +15,6 @@ from knowtrace_models.arrays import sums
 
 ROWS_PER_STEP = 8000
 NAMES_PER_STEP = 1500
-_Item = TypeVar("_Item")
-
-
-def pieces(items: Sequence[_Item], size: int = NAMES_PER_STEP) -> Iterator[Sequence[_Item]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 @dataclass
