@@ -1,7 +1,7 @@
 # docs/operations.md says how to start it. There is no default password or key.
 x-knowtrace: &knowtrace
-  build: .
   image: knowtrace
+  pull_policy: never
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
@@ -26,8 +26,11 @@ services:
       interval: 5s
       retries: 20
 
+  # Only this service builds the image. Several builds under one tag fail with "image already exists".
   api:
     <<: *knowtrace
+    build: .
+    pull_policy: build
     command: [knowtrace, serve, --host, 0.0.0.0, --port, "8000", --no-trainer]
     environment:
       <<: *database

@@ -27,7 +27,7 @@ def back_up(settings: Settings, path: Path, progress: Callable[[str], None]) -> 
     """The file appears whole or not at all, and replaces none."""
     if path.exists():
         raise SetupError(f"{path} exists already. Name a new file.")
-    with closing(Database(settings.database())) as source, _scratch(path.parent) as draft:
+    with closing(Database(settings.database(), may_be_standby=True)) as source, _scratch(path.parent) as draft:
         require_current(source)
         try:
             os.link(_copy(source, draft, progress), path)

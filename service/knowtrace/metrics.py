@@ -3,6 +3,10 @@
 
 from prometheus_client import Counter, Histogram
 
+from knowtrace.metrics_folder import reserve_counter_files
+
+reserve_counter_files()
+
 _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 REQUESTS = Histogram(

@@ -1,6 +1,5 @@
 """The processes: an HTTP server with its trainer beside it, or a trainer alone."""
 
-import atexit
 import ctypes
 import fcntl
 import gc
@@ -8,12 +7,10 @@ import logging
 import multiprocessing
 import os
 import platform
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -23,6 +20,7 @@ from typing import TYPE_CHECKING
 from knowtrace.errors import SetupError
 from knowtrace.local import ADDRESS_FILE, ADMIN_KEY_FILE
 from knowtrace.logs import configure_logging, log
+from knowtrace.metrics_folder import new_metrics_folder
 from knowtrace.settings import Settings, load_settings
 from knowtrace.store import Database
 from knowtrace.store.migrate import migrate
@@ -47,12 +45,12 @@ def prepare() -> Settings:
 
 
 def prepare_to_serve() -> Settings:
-    folder = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="knowtrace-metrics-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return prepare()
+    settings = prepare()
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(new_metrics_folder(settings.folder().absolute() / "metrics"))
+    return settings
 
 
-def application() -> "FastAPI":
+def application() -> FastAPI:
     """What each of uvicorn's worker processes calls."""
     from knowtrace.app import create_app
 

@@ -15,15 +15,12 @@ from knowtrace.errors import SetupError
 from knowtrace.local import ADMIN_KEY_FILE, DEFAULT_DATA_DIR
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _usable_memory_mb() -> int:
     """Three quarters of the machine's memory, or of the container's: servers and the database need some too."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):  # without a limit, the file says "max"
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # of control groups, versions 2 and 1
+        with suppress(OSError, ValueError):  # without a limit, the file says "max"
+            memory = min(memory, int(Path("/sys/fs/cgroup", limit).read_text()))
     return memory * 3 // 4 // 2**20
 
 
@@ -45,9 +42,15 @@ class Settings(BaseSettings):
     dask_scheduler: str | None = None
     cache_mb: int = Field(default=256, ge=1)
     lease_s: float = Field(default=15, ge=1)
-    trainer_threads: int = Field(default_factory=lambda: max(1, _usable_cores() - 1), ge=1)
+    trainer_threads: int | None = Field(default=None, ge=1)
     trainer_memory_mb: int = Field(default_factory=_usable_memory_mb, ge=1)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+    def training_threads(self) -> int:
+        """By default all the cores but one, within a container's CPU quota."""
+        from joblib import cpu_count  # it loads NumPy, which a trainer must not do before it has capped its threads
+
+        return self.trainer_threads or max(1, int(cpu_count()) - 1)
 
     def folder(self) -> Path:
         """The data folder, made if it is missing. Only its owner can enter a new one."""

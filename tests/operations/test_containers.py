@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -44,9 +45,17 @@ def test_compose_has_no_default_secret_and_publishes_only_the_api_on_loopback():
     }
 
 
+def test_compose_builds_the_image_once_and_pulls_no_other_of_its_name():
+    services = yaml.safe_load(compose(POSTGRES_PASSWORD="x", KNOWTRACE_ADMIN_KEY=KEY).stdout)["services"]
+    ours = {name: service for name, service in services.items() if service["image"] == "knowtrace"}
+    assert [name for name, service in ours.items() if "build" in service] == ["api"]
+    assert {service["pull_policy"] for name, service in ours.items() if name != "api"} == {"never"}
+
+
 def build(folder):
     """Every COPY and RUN but those that set up the system, with the image's paths below `folder`."""
     source, environment = folder / "source", dict(os.environ)
+    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"  # for the base image's `python`
     source.mkdir()
     for instruction, rest in re.findall(r"^(COPY|RUN|ENV) (?!--from|apt-get|useradd)(.*)", DOCKERFILE, re.MULTILINE):
         words = re.sub(r"(?<![\w$])/(opt|data|home)", rf"{folder}/\1", rest)

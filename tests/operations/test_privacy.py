@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -29,7 +30,7 @@ def everything_stored(deployment):
     with deployment.database() as database, database.read() as connection:
         rows = str([connection.execute(table.select()).all() for table in schema.metadata.sorted_tables])
         assert not connection.scalar(sa.select(sa.func.count()).select_from(schema.upload_chunks))
-    files = [*deployment.data_dir.iterdir(), *deployment.folder.glob("*.log")]
+    files = [*filter(Path.is_file, deployment.data_dir.rglob("*")), *deployment.folder.glob("*.log")]
     return rows.encode() + b"".join(file.read_bytes() for file in files)
 
 

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that all of them start quickly."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -8,6 +9,14 @@ import typer
 from knowtrace.cli import courses, evaluate, files, keys, models, operations, processes, records, training
 from knowtrace.cli.output import Target, printable
 from knowtrace.errors import KnowtraceError
+
+# numba keeps its kernels in the first of these that can be written to. Child processes inherit the list.
+_KERNEL_CACHES = (
+    "UserProvidedCacheLocator",
+    "InTreeCacheLocator",
+    "UserWideCacheLocator",
+    "knowtrace.kernel_cache.DataFolderLocator",
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(processes.serve)
@@ -57,6 +66,7 @@ def options(
 
 
 def main() -> None:
+    os.environ.setdefault("NUMBA_CACHE_LOCATOR_CLASSES", ",".join(_KERNEL_CACHES))
     try:
         app(prog_name="knowtrace")
     except KnowtraceError as error:

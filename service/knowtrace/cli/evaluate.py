@@ -84,7 +84,7 @@ def _on_file(path: Path, options: dict[str, Any], recipes: list[dict[str, Any]],
 
     settings = load_settings()
     try:
-        with progress_bar("Reading") as show, parallel_config(n_jobs=settings.trainer_threads):
+        with progress_bar("Reading") as show, parallel_config(n_jobs=settings.training_threads()):
             checked, memory = [recipe(**each) for each in recipes], settings.trainer_memory_mb * 2**20
             compared = compare(checked, *read_log(path, **options), seed, lambda share: show("Training", share), memory)
     except ModelError as error:

@@ -10,8 +10,9 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
-from knowtrace.errors import SetupError, UnavailableError
+from knowtrace.errors import UnavailableError
 from knowtrace.logs import log
+from knowtrace.store.address import parse_address, shown_address
 
 _SQLITE_SETUP = (
     "PRAGMA synchronous = FULL",
@@ -32,13 +33,15 @@ _POSTGRES_SETUP = (
     "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off",
     "SET plan_cache_mode = force_generic_plan; SET jit = off",
 )
+_READ_ONLY_TRANSACTION = "25006"
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        address = _parse(url)
+    def __init__(self, url: str, *, may_be_standby: bool = False) -> None:
+        """Of several PostgreSQL hosts it takes the one that can be written to, unless a standby will do."""
+        address = parse_address(url)
         self.is_sqlite = address.drivername == "sqlite"
-        self.shown = address.set(query={}).render_as_string(hide_password=True)
+        self.shown = shown_address(address)
         self.file = address.database
         options: dict[str, Any] = (
             {"timeout": 10, "cached_statements": 512}
@@ -46,6 +49,9 @@ class Database:
             else {name: address.query.get(name, value) for name, value in _POSTGRES_TIMEOUTS.items()}
             | {"client_encoding": "utf8"}
         )
+        needs_primary = not (self.is_sqlite or may_be_standby)
+        if needs_primary:
+            options["target_session_attrs"] = "read-write"
         self._engine = sa.create_engine(
             address,
             connect_args=options,
@@ -59,6 +65,9 @@ class Database:
             pool_timeout=10,
         )
         sa.event.listen(self._engine, "connect", self._set_up)
+        if needs_primary:
+            sa.event.listen(self._engine, "checkout", _refuse_read_only)
+            sa.event.listen(self._engine, "handle_error", _reconnect_if_read_only)
 
     def _set_up(self, connection: Any, _: object) -> None:
         for statement in _SQLITE_SETUP if self.is_sqlite else _POSTGRES_SETUP:
@@ -134,6 +143,23 @@ class Database:
         self._engine.dispose()
 
 
+def _refuse_read_only(connection: Any, *_: object) -> None:
+    """Make the pool replace a connection whose server has turned read-only, as the old primary does in a failover.
+
+    PostgreSQL reports both settings whenever they change, so this asks it nothing.
+    """
+    status = connection.pgconn.parameter_status
+    if b"on" in (status(b"default_transaction_read_only"), status(b"in_hot_standby")):
+        raise sa.exc.InvalidatePoolError("the server is read-only")
+
+
+def _reconnect_if_read_only(context: sa.engine.ExceptionContext) -> None:
+    """The same for a server that turns read-only while a connection is in use."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY_TRANSACTION:
+        context.is_disconnect = True
+        raise sa.exc.OperationalError(None, None, context.original_exception)
+
+
 @contextmanager
 def _fair_lock(queue: str, turn: str) -> Iterator[None]:
     """SQLite's own waiting polls, so a busy writer starves the rest. Here whoever is next holds `queue` while it waits
@@ -152,26 +178,3 @@ def _opened(path: str) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _parse(url: str) -> sa.URL:
-    forms = "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE"
-    try:
-        address = sa.make_url(url)
-    except (sa.exc.ArgumentError, ValueError):
-        raise SetupError(f"KNOWTRACE_DATABASE_URL is not a URL. Write it as {forms}.") from None
-    backend = address.get_backend_name()
-    if backend in ("postgresql", "postgres"):
-        if "@" in (address.host or ""):
-            raise SetupError("The password in KNOWTRACE_DATABASE_URL holds an @. Write it as %40.")
-        return address.set(drivername="postgresql+psycopg")
-    if backend != "sqlite" or address.database in (None, "", ":memory:"):
-        raise SetupError(f"KNOWTRACE_DATABASE_URL names no database that knowtrace can use. Write it as {forms}.")
-    try:
-        # SQLite would make the file readable by all. Its journal files take this file's mode.
-        os.close(os.open(address.database, os.O_CREAT | os.O_EXCL, 0o600))
-    except FileExistsError:
-        pass
-    except OSError as error:
-        raise SetupError(f"Cannot create {address.database}: {error.strerror}.") from None
-    return address.set(drivername="sqlite")

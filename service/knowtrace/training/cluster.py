@@ -17,7 +17,7 @@ _PATIENCE_S = 10
 def workers(settings: Settings) -> Iterator[None]:
     """A cluster that is away must not keep a course from its model, so then the trainer does the work itself."""
     with ExitStack() as stack:
-        stack.enter_context(parallel_config(n_jobs=settings.trainer_threads))
+        stack.enter_context(parallel_config(n_jobs=settings.training_threads()))
         if settings.dask_scheduler:
             try:
                 from distributed import Client
