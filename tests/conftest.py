@@ -5,7 +5,9 @@ import pytest
 
 from knowtrace.store.migrate import migrate
 from tests.deployment import Deployment
+from tests.files import saved
 from tests.postgres import Cluster, find_binaries
+from tests.statements import VERSION
 
 
 @pytest.fixture(scope="session")
@@ -58,3 +60,17 @@ def course(server):
 @pytest.fixture
 def path(course):
     return f"/v1/courses/{course.name}"
+
+
+@pytest.fixture
+def send(server, path):
+    """Posts xAPI statements to the course."""
+    return lambda body, version="1.0.3", headers=None: server.http.post(
+        f"{path}/xapi/statements", json=body, headers={VERSION: version} | (headers or {})
+    )
+
+
+@pytest.fixture
+def load(course, tmp_path):
+    """Imports some text into the course."""
+    return lambda content, name="file.csv", **options: course.import_file(saved(tmp_path, content, name), **options)

@@ -25,7 +25,7 @@ class BiasParams(Params):
     """This model has no settings."""
 
 
-@storable
+@storable("bias")
 @dataclass(frozen=True)
 class Bias:
     easiness: Pooled

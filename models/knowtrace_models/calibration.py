@@ -36,7 +36,7 @@ def fit_logistic(columns: Floats, correct: Floats, guess: ArrayLike, firmness: A
     return weights
 
 
-@storable
+@storable("logistic_link")
 @dataclass(frozen=True)
 class Linked:
     """Makes a predictor of a matrix method, whose score estimates the outcome but is no probability.

@@ -16,7 +16,7 @@ from knowtrace_models.storage import storable
 _ROUNDS = 12
 
 
-@storable
+@storable("group_effects")
 @dataclass(frozen=True)
 class GroupEffects:
     """Students' abilities are pooled by group just as questions' parameters are by skill."""

@@ -47,7 +47,7 @@ class KnnParams(Params):
     """The number of neighbours."""
 
 
-@storable
+@storable("nearest_students")
 @dataclass(frozen=True)
 class NearestStudents:
     """The matrix by column: the rows, without ids, that have a cell for each question."""
@@ -131,7 +131,7 @@ def _mean_of_nearest(distances: Floats, outcomes: Floats, nearest: Floats) -> fl
     return (inside_sum + (len(nearest) - inside) * tied_sum / tied) / len(nearest)
 
 
-@storable
+@storable("nearest_questions")
 @dataclass(frozen=True)
 class NearestQuestions:
     """Each question's neighbours, nearest first. A question is its own neighbour, so earlier attempts at it count."""

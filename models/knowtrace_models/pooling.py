@@ -25,7 +25,7 @@ def learned_variance(effects: Floats, determined: Floats, guess: float) -> float
     return float((effects @ effects + _PRIOR_OBSERVATIONS * guess) / (determined.sum() + _PRIOR_OBSERVATIONS))
 
 
-@storable
+@storable("pooled_effects")
 @dataclass(frozen=True)
 class Pooled:
     """One parameter of every question, seen or not."""

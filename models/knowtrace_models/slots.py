@@ -26,7 +26,7 @@ class Places(NamedTuple):
     """Counted in 32-bit words. It is -1 where the student has no row, as for a skill that is only asked about."""
 
 
-@storable
+@storable("skill_slots")
 @dataclass(frozen=True)
 class Slots:
     """What a table keeps does not depend on the state's capacity, so a state that is rebuilt with more room agrees."""

@@ -37,7 +37,7 @@ class SvdParams(Params):
     """The number of singular vectors that are kept."""
 
 
-@storable
+@storable("svd_projection")
 @dataclass(frozen=True)
 class Projection:
     means: Floats

@@ -12,10 +12,10 @@ from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.groups import GroupEffects
 from knowtrace_models.insight.survey import Survey
 from knowtrace_models.log import Log
-from knowtrace_models.protocol import Parameters, Predictor, Recipe
+from knowtrace_models.protocol import ModelError, Parameters, Predictor, Recipe
 
 
-@storage.storable
+@storage.storable("training_counts")
 @dataclass(frozen=True)
 class Seen:
     """How many training responses each question, skill and path node had."""
@@ -70,4 +70,7 @@ class TrainedModel:
     @classmethod
     def from_bytes(cls, stored: bytes) -> TrainedModel:
         content, header = storage.load(stored)
-        return cls(registry.recipe(**header["recipe"]), **content)
+        try:
+            return cls(registry.recipe(**header["recipe"]), **content)
+        except (ModelError, TypeError) as error:
+            raise storage.NewerFormatError("a recipe or a part") from error

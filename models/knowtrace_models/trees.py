@@ -29,7 +29,7 @@ class _Sieves(NamedTuple):
     value: NDArray[np.float32]
 
 
-@storable
+@storable("trees")
 @dataclass(frozen=True)
 class Trees:
     """The nodes of many trees. A leaf is its own child, so a walk of fixed length needs no branch."""

@@ -21,36 +21,40 @@ from knowtrace.errors import UnavailableError
 from knowtrace.ingest.responses import Ingest
 from knowtrace.predict.predictions import Predictions
 from knowtrace.settings import Settings
+from knowtrace.sharing import Threads
 from knowtrace.store import Database
 from knowtrace.training.queue import replace_damaged
 from knowtrace_models.registry import warm_kernels
 
-_FORGETTING_S = 5
+_CHORES_S = 5
 _PARTS = (tutoring, insight, xapi, records, files, training, admin, operations)
 
 
 def create_app(settings: Settings) -> FastAPI:
     """The application, for a database that has been migrated."""
     database = Database(settings.database())
-    predictions = Predictions(database, settings.cache_mb * 1024 * 1024, partial(replace_damaged, database))
-    services = Services(settings, database, Keys(database, settings.startup_key()), Ingest(database), predictions)
+    threads = Threads()
+    predictions = Predictions(database, settings.cache_mb * 1024 * 1024, partial(replace_damaged, database), threads)
+    keys = Keys(database, settings.startup_key())
+    services = Services(settings, database, keys, Ingest(database), predictions, threads)
 
     def warm() -> None:
         warm_kernels()
         services.warm.set()
 
-    async def forget_erased() -> None:
+    async def keep_house() -> None:
         while True:
-            await asyncio.sleep(_FORGETTING_S)
-            with suppress(UnavailableError):
-                await asyncio.to_thread(predictions.forget_erased)
+            await asyncio.sleep(_CHORES_S)
+            for chore in (predictions.forget_erased, keys.save_uses):
+                with suppress(UnavailableError):
+                    await asyncio.to_thread(chore)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         warming = asyncio.create_task(asyncio.to_thread(warm))  # meanwhile /healthz answers, and /readyz says no
-        forgetting = asyncio.create_task(forget_erased())
+        chores = asyncio.create_task(keep_house())
         yield
-        forgetting.cancel()
+        chores.cancel()
         await warming
         database.close()
 

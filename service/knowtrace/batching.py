@@ -1,13 +1,18 @@
 """Lets concurrent requests share one trip to the database."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from knowtrace.errors import UnavailableError
+from knowtrace.sharing import Sender, Shares
 
 _IDLE_TURNS, _MOST_TURNS = 3, 12
+
+type _Waiting[Item, Result] = tuple[Item, int, asyncio.Future[Result]]
+"""An item, its weight, and where its result goes."""
 
 
 class Batcher[Item, Result]:
@@ -25,19 +30,19 @@ class Batcher[Item, Result]:
         most_waiting: int,
         patience_s: float = 15,
     ) -> None:
-        self._handle, self._most_at_once, self._most_waiting = handle, most_at_once, most_waiting
-        self._waiting: deque[tuple[Item, int, asyncio.Future[Result]]] = deque()
-        self._weight, self._patience_s = 0, patience_s
+        self._handle = handle
+        self._most_at_once = most_at_once
+        self._patience_s = patience_s
+        self._waiting: dict[Sender, deque[_Waiting[Item, Result]]] = {}
+        self._room = Shares(most_waiting, 2 * most_waiting)
         self._thread = ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
 
-    async def submit(self, item: Item, weight: int = 1) -> Result:
-        if self._weight + weight > self._most_waiting:
-            raise UnavailableError("The server has too much work waiting. Nothing was done; send the request again.")
+    async def submit(self, item: Item, weight: int = 1, sender: Sender = None) -> Result:
+        self._room.take(sender, weight)
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Result] = loop.create_future()
-        self._waiting.append((item, weight, future))
-        self._weight += weight
+        self._waiting.setdefault(sender, deque()).append((item, weight, future))
         self._draining = self._draining or loop.create_task(self._drain())
         return await future
 
@@ -45,34 +50,43 @@ class Batcher[Item, Result]:
         """Let the requests that the server is reading join. Each takes the event loop a few turns to get here."""
         idle = 0
         for _ in range(_MOST_TURNS):
-            before = self._weight
+            before = self._room.total
             await asyncio.sleep(0)
-            idle = idle + 1 if self._weight == before else 0
-            if idle == _IDLE_TURNS or self._weight >= self._most_at_once:
+            idle = idle + 1 if self._room.total == before else 0
+            if idle == _IDLE_TURNS or self._room.total >= self._most_at_once:
                 return
+
+    def _take(self, most: float) -> list[_Waiting[Item, Result]]:
+        """Take an item of each sender in turn, so that none waits behind another's long queue."""
+        batch: list[_Waiting[Item, Result]] = []
+        taken = 0
+        while self._waiting:
+            sender, queue = next(iter(self._waiting.items()))
+            weight = queue[0][1]
+            if batch and taken + weight > most:
+                break
+            batch.append(queue.popleft())
+            taken += weight
+            self._room.release(sender, weight)
+            del self._waiting[sender]
+            if queue:
+                self._waiting[sender] = queue
+        return batch
 
     async def _drain(self) -> None:
         while self._waiting:
             await self._gather()
-            items: list[Item] = []
-            futures, taken = [], 0
-            while self._waiting and (not items or taken + self._waiting[0][1] <= self._most_at_once):
-                item, weight, future = self._waiting.popleft()
-                items.append(item)
-                futures.append(future)
-                taken += weight
-            self._weight -= taken
+            batch = self._take(self._most_at_once)
+            items = [item for item, _, _ in batch]
             try:
                 async with asyncio.timeout(self._patience_s):
                     results = await asyncio.get_running_loop().run_in_executor(self._thread, self._handle_apart, items)
             except TimeoutError:
-                futures += [future for _, _, future in self._waiting]
-                self._waiting.clear()
-                self._weight = 0
+                batch += self._take(math.inf)
                 results = [UnavailableError("The database does not answer. Send the request again shortly.")] * len(
-                    futures
+                    batch
                 )
-            for future, result in zip(futures, results, strict=True):
+            for (_, _, future), result in zip(batch, results, strict=True):
                 if future.cancelled():
                     continue
                 if isinstance(result, Exception):

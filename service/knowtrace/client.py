@@ -80,8 +80,10 @@ class Client:
         scopes: Sequence[replies.Scope],
         courses: Sequence[str] | None = None,
         groups: Sequence[Id] | None = None,
+        *,
+        expires_at: Time | None = None,
     ) -> replies.NewKey:
-        body = {"name": name, "scopes": scopes, "courses": courses, "groups": groups}
+        body = {"name": name, "scopes": scopes, "courses": courses, "groups": groups, "expires_at": expires_at}
         return cast(replies.NewKey, self.request("POST", "/v1/keys", body, retry=False))
 
     def keys(self) -> list[replies.Key]:
@@ -90,15 +92,20 @@ class Client:
     def revoke_key(self, key_id: int) -> replies.Key:
         return cast(replies.Key, self.request("DELETE", f"/v1/keys/{key_id}"))
 
+    def confirm_key(self, key_id: int) -> replies.Key:
+        """Let a key that was restored from a backup work again."""
+        return cast(replies.Key, self.request("POST", f"/v1/keys/{key_id}/confirm"))
+
     def export_student(self, student_id: Id, course: str | None = None) -> replies.StudentRecord:
         """Everything that one course, or any, holds of a student."""
         return cast(
             replies.StudentRecord, self.request("GET", f"{_within(course)}/students/record", student_id=student_id)
         )
 
-    def erase_student(self, student_id: Id, course: str | None = None) -> replies.Erasure:
-        """For good, from one course or from all."""
-        return cast(replies.Erasure, self.request("POST", f"{_within(course)}/erasures", {"student_id": student_id}))
+    def erase_student(self, student_id: Id, course: str | None = None, *, dry_run: bool = False) -> replies.Erasure:
+        """For good, from one course or from all. With `dry_run`, it only reports whom it would erase."""
+        body = {"student_id": student_id, "dry_run": dry_run or None}
+        return cast(replies.Erasure, self.request("POST", f"{_within(course)}/erasures", body))
 
     def audit(self, course: str | None = None, limit: int = 100) -> list[replies.AuditEntry]:
         return list(self.request("GET", "/v1/audit", of_course=course, limit=limit)["entries"])
@@ -231,7 +238,7 @@ class Course:
     def put_aliases(
         self, *, students: Mapping[Any, Sequence[Id]] = {}, questions: Mapping[Any, Sequence[Id]] = {}
     ) -> replies.AliasReceipt:
-        """Each maps a main id to its aliases. Their histories merge, which cannot be undone."""
+        """Each maps a main id to its aliases. Their histories merge, which `delete_alias` can undo."""
         body = {
             f"{kind}s": [{f"{kind}_id": main, "aliases": others} for main, others in given.items()]
             for kind, given in (("student", students), ("question", questions))
@@ -241,10 +248,12 @@ class Course:
     def aliases(self, of: Literal["student", "question"] = "student") -> Iterator[replies.Alias]:
         return self._pages("aliases", of=of)
 
-    def delete_alias(self, alias: Id, of: Literal["student", "question"] = "student") -> replies.Alias:
-        return cast(
-            replies.Alias, self._request("DELETE", f"{self._path}/aliases", None, retry=False, **{f"{of}_id": alias})
-        )
+    def delete_alias(
+        self, alias: Id, of: Literal["student", "question"] = "student", *, undo: bool = False
+    ) -> replies.RemovedAlias:
+        """With `undo`, the alias takes back all that came under it. Otherwise that stays with the main id."""
+        query = {f"{of}_id": alias, "undo": undo or None}
+        return cast(replies.RemovedAlias, self._request("DELETE", f"{self._path}/aliases", None, retry=False, **query))
 
     def start_import(
         self, file: File, *, on_progress: Callable[[float], object] | None = None, **options: Any

@@ -26,12 +26,23 @@ class UnauthorizedError(KnowtraceError):
     headers: ClassVar[dict[str, str]] = {"WWW-Authenticate": "Bearer"}
 
 
+class SenderUnauthorizedError(UnauthorizedError):
+    """Some xAPI senders give their password only once they have been asked for it."""
+
+    headers: ClassVar[dict[str, str]] = {"WWW-Authenticate": 'Basic realm="knowtrace", Bearer'}
+
+
 class ForbiddenError(KnowtraceError):
     status = 403
 
 
 class NotFoundError(KnowtraceError):
     status = 404
+
+
+class TooSlowError(KnowtraceError):
+    status = 408
+    headers: ClassVar[dict[str, str]] = {"Connection": "close"}
 
 
 class ConflictError(KnowtraceError):

@@ -7,12 +7,22 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 MOST_ID_BYTES = 2000
 MOST_TAGS, MOST_PATH_NODES = 100, 10
 LARGEST_NUMBER = 2**31 - 1
 DAY_S = 86_400
+_ITEMS_AT_ONCE = 100
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 _DATETIME = TypeAdapter(datetime)
@@ -93,6 +103,26 @@ def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be a number")
     return value
+
+
+def long_list(most: int) -> tuple[Any, ...]:
+    """The annotations of a list of up to so many items. It is checked a part at a time, up to the first part with a
+    fault, since a report of a million faults would take a gigabyte."""
+
+    def check(items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if not isinstance(items, list) or len(items) <= _ITEMS_AT_ONCE:
+            return validate(items)
+        if len(items) > most:
+            raise ValueError(f"it can hold at most {most:,} items")
+        checked = []
+        for start in range(0, len(items), _ITEMS_AT_ONCE):
+            try:
+                checked += validate(items[start : start + _ITEMS_AT_ONCE])
+            except ValidationError:
+                return validate(items[: start + _ITEMS_AT_ONCE])  # it raises again, with the places in the whole list
+        return checked
+
+    return Field(max_length=most), WrapValidator(check)
 
 
 # Not `type` statements: each would become a named schema, and hide its limits from the parameters in /docs.

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Json, Tag, model_validator
 
+from knowtrace.errors import InvalidError, shown
 from knowtrace.fields import (
     MOST_PATH_NODES,
     MOST_TAGS,
@@ -20,6 +21,7 @@ from knowtrace.fields import (
     Share,
     Text,
     Timezone,
+    long_list,
 )
 from knowtrace.replies import Activation, OnConflict, Scope, documented
 
@@ -64,7 +66,7 @@ _Response = Annotated[ResponseIn, AfterValidator(_has_one_outcome)]
 
 @documented(extra="forbid")
 class ResponseBatch(TypedDict):
-    responses: Annotated[list[_Response], Field(max_length=MOST_PER_REQUEST)]
+    responses: Annotated[list[_Response], *long_list(MOST_PER_REQUEST)]
 
 
 def _form(body: Any) -> str | None:
@@ -101,11 +103,23 @@ class Mention(NamedTuple):
     retired: bool | None = None
     stated: bool = False
     """A catalogue's word replaces what is known. A response only adds skills, and a path where there is none."""
+    only_if_new: bool = False
+    """It counts only for a question that the course does not have yet."""
+
+
+NO_MENTION = Mention()
+
+
+def too_many_skills(question_id: str) -> InvalidError:
+    return InvalidError(
+        f"The question {shown(question_id)} would have more than {MOST_TAGS} skills, since it gets those of all its "
+        "responses. Nothing was stored. Send the responses without skills, or set its skills in the catalogue."
+    )
 
 
 @documented({"questions": [_QUESTION]}, extra="forbid")
 class QuestionsIn(TypedDict):
-    questions: Annotated[list[QuestionIn], Field(max_length=MOST_PER_REQUEST)]
+    questions: Annotated[list[QuestionIn], *long_list(MOST_PER_REQUEST)]
 
 
 @documented(extra="forbid")
@@ -117,7 +131,7 @@ class StudentIn(TypedDict):
 
 @documented({"students": [{"student_id": "ada", "groups": ["class 7b", "year 7"]}]}, extra="forbid")
 class StudentsIn(TypedDict):
-    students: Annotated[list[StudentIn], Field(max_length=MOST_PER_REQUEST)]
+    students: Annotated[list[StudentIn], *long_list(MOST_PER_REQUEST)]
 
 
 @documented(extra="forbid")
@@ -130,7 +144,7 @@ class Pair(TypedDict):
 
 @documented({"pairs": [{"student_id": "ada", "question_id": "fractions-2"}]}, extra="forbid")
 class PairsIn(TypedDict):
-    pairs: Annotated[list[Pair], Field(max_length=MOST_PER_REQUEST)]
+    pairs: Annotated[list[Pair], *long_list(MOST_PER_REQUEST)]
     at: NotRequired[Moment | None]
     """When the questions are asked. The student's responses after it are not used. By default now, with all of them."""
     version: NotRequired[Serial | None]
@@ -149,7 +163,7 @@ class NextIn(BaseModel):
     student_id: Id
     purpose: Literal["practice", "assessment"] = "practice"
     count: Annotated[Serial, Field(le=100)] = 1
-    candidates: Annotated[list[Id], Field(max_length=MOST_PER_REQUEST)] | None = None
+    candidates: Annotated[list[Id], *long_list(MOST_PER_REQUEST)] | None = None
     """The questions to choose from. By default the course's."""
     skills: Annotated[Skills, Field(min_length=1)] | None = None
     """Only questions that have one of these."""
@@ -215,17 +229,21 @@ class CourseIn(TypedDict):
 @documented({"student_id": "left-in-june"}, extra="forbid")
 class ErasureIn(TypedDict):
     student_id: Id
+    dry_run: NotRequired[Outcome | None]
+    """Report whom it would erase, and change nothing."""
 
 
 @documented({"name": "tutor backend", "scopes": ["read", "write"], "courses": ["algebra"]}, extra="forbid")
 class KeyIn(TypedDict):
     name: Annotated[Text, Field(min_length=1, max_length=200)]
     """Who or what uses the key."""
-    scopes: Annotated[list[Scope], Field(min_length=1, max_length=4)]
+    scopes: Annotated[list[Scope], Field(min_length=1, max_length=5)]
     courses: NotRequired[Annotated[list[CourseName], Field(min_length=1, max_length=1000)] | None]
     """Left out, the key works in every course."""
     groups: NotRequired[Annotated[list[Id], Field(min_length=1, max_length=100)] | None]
     """For a teacher: the key sees only these groups' students. It needs `courses`, and the read scope alone."""
+    expires_at: NotRequired[Moment | None]
+    """When the key stops working. Left out, it works until it is revoked."""
 
 
 @documented({"score": 0.5}, extra="forbid")
@@ -251,8 +269,8 @@ class QuestionAliases(TypedDict):
 
 @documented({"students": [{"student_id": "42", "aliases": ["ada@example.org"]}]}, extra="forbid")
 class AliasesIn(TypedDict):
-    students: NotRequired[Annotated[list[StudentAliases], Field(max_length=1000)] | None]
-    questions: NotRequired[Annotated[list[QuestionAliases], Field(max_length=1000)] | None]
+    students: NotRequired[Annotated[list[StudentAliases], *long_list(1000)] | None]
+    questions: NotRequired[Annotated[list[QuestionAliases], *long_list(1000)] | None]
 
 
 def _encoding(name: str) -> str:
@@ -317,6 +335,8 @@ class ImportOptions(ReadOptions):
     """For a row whose response is stored with another mark. With `error`, the row is rejected."""
     order: Literal["before", "after"] | None = None
     """Whether responses without times go before or after those that their students have already."""
+    same_day: Literal["repeats", "new"] | None = None
+    """Whether rows with a date and no time repeat the stored responses of that day, or are further attempts."""
     same_questions: bool = False
     """The file's `Q. 1` or `Item 1` is the question of that name that the course has already."""
 

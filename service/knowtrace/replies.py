@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from typing import Any, Literal, NotRequired, TypedDict
 
 type Basis = Literal["model", "student_question_bias", "question_bias", "student_bias", "global_bias"]
-type Scope = Literal["read", "write", "admin", "metrics"]
+type Scope = Literal["read", "write", "submit", "admin", "metrics"]
 type Activation = Literal["always", "if_better", "never"]
 type OnConflict = Literal["error", "keep", "replace", "force"]
 type ExportFormat = Literal["csv", "jsonl", "parquet"]
@@ -97,6 +97,8 @@ class CatalogueReceipt(TypedDict):
     created: int
     updated: int
     unchanged: int
+    erased: NotRequired[int]
+    """Students who have been erased, and were left out. Only if there were any."""
 
 
 @documented(
@@ -457,6 +459,26 @@ class Cause(TypedDict):
 
 
 @documented()
+class Alias(TypedDict):
+    of: Literal["student", "question"]
+    id: str
+    alias: str
+
+
+@documented()
+class MergedAlias(Alias):
+    """An alias that was a student or a question of its own, and whose history is merged into that of `id`."""
+
+    responses: int
+
+
+@documented()
+class RemovedAlias(Alias):
+    responses: NotRequired[int]
+    """With `undo`: how many went back to the alias."""
+
+
+@documented()
 class ImportResult(TypedDict):
     """In a wide table, each cell counts as a row. In a catalogue or a list, each question, skill or student does."""
 
@@ -479,6 +501,8 @@ class ImportResult(TypedDict):
     columns: dict[str, str]
     """The column that each field was read from."""
     unused_columns: list[str]
+    merges: NotRequired[list[MergedAlias]]
+    """The first 1,000 students or questions that the file's aliases merge into others."""
     dry_run: bool
     preview: list[dict[str, Any]]
     """Of a dry run: some rows as they would be stored."""
@@ -488,6 +512,8 @@ class ImportResult(TypedDict):
 class UndoResult(TypedDict):
     removed: int
     """Responses."""
+    kept: NotRequired[int]
+    """Responses that stay because another import has given them too."""
     restored: int
     """Marks, questions, skills and students that the import had changed."""
 
@@ -538,13 +564,6 @@ class ResponsePage(TypedDict):
 
 
 @documented()
-class Alias(TypedDict):
-    of: Literal["student", "question"]
-    id: str
-    alias: str
-
-
-@documented()
 class AliasPage(TypedDict):
     aliases: list[Alias]
     next: str | None
@@ -559,6 +578,8 @@ class AliasReceipt(TypedDict):
     """Responses that had been stored under an alias."""
     duplicates: int
     """Of those, the ones that both ids had, at the same second and with the same outcome. One of each is kept."""
+    erased: NotRequired[int]
+    """Students who have been erased, and were left out. Only if there were any."""
 
 
 @documented()
@@ -619,6 +640,11 @@ class Key(TypedDict):
     """Null for every student."""
     created_at: str
     revoked_at: str | None
+    expires_at: str | None
+    suspended_at: str | None
+    """When it was restored from a backup. It does not work until an admin confirms it."""
+    last_used_at: str | None
+    """To within about a minute."""
 
 
 @documented()
@@ -861,13 +887,29 @@ class StudentRecord(TypedDict):
 
 
 @documented()
+class ErasedStudent(TypedDict):
+    course: str
+    student_id: str
+    """The main one."""
+    aliases: list[str]
+    responses: int
+
+
+@documented()
 class Erasure(TypedDict):
+    found: bool
+    message: str
+    dry_run: bool
     courses: list[str]
     """Those that held something."""
+    students: list[ErasedStudent]
+    """Whom the id stands for in each of them."""
     responses: int
     deleted_versions: int
     cancelled_imports: int
-    """Their files could hold the student. Send them again."""
+    """Of an erased course."""
+    unfinished_imports: int
+    """They go on, and leave the student out. Their files are deleted when they end."""
 
 
 @documented()

@@ -3,11 +3,15 @@
 import json
 import lzma
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 
-from knowtrace import Client
+from knowtrace import Client, KnowtraceError
+from knowtrace.backup import back_up
+from knowtrace.settings import Settings
+from knowtrace.store import database as store
 from knowtrace_migrations import VERSION_TABLE
 from knowtrace_models import KINDS
 from tests.courses import answer, chances, fill, held
@@ -52,7 +56,7 @@ def test_a_backup_that_is_taken_while_serving_restores_whole(request, deployment
 
     url = request.getfixturevalue("cluster").new_database() if into == "postgresql" else None
     with closing(Deployment(tmp_path, url)) as elsewhere:
-        assert elsewhere.run("restore", tmp_path / "backup").returncode == 0
+        assert elsewhere.run("restore", tmp_path / "backup", "--keep-keys").returncode == 0
         with Client(elsewhere.serve().url, key) as client:
             copy, pairs = client.course(course.name), [(f"student-{n}", f"question-{n}") for n in range(30)]
             assert chances(copy, pairs) == chances(course, pairs)
@@ -111,3 +115,52 @@ def test_a_backup_of_a_damaged_database_is_sound_or_refused(tmp_path, damage):
             assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             assert connection.execute("SELECT count(*) FROM sessions").fetchone() == (0,)
             assert connection.execute("SELECT count(*) FROM responses").fetchone()[0] > 1500
+
+
+@pytest.mark.parametrize("source", ["the database", "a later backup"])
+def test_a_restore_revives_no_key_and_repeats_later_erasures(deployment, tmp_path, source):
+    server = deployment.serve("--no-trainer")
+    course, dropped, young = fill(server.new_course()), fill(server.new_course()), server.new_course()
+    course.put_aliases(students={"student-1": ["one@x"]})
+    server.client.erase_student("student-3", course.name)
+    course.post_response("student-3", "q", correct=True)  # they have come back, and must stay
+    kept, revoked = (server.client.create_key(name, ["admin"]) for name in ("kept", "revoked"))
+    deployment.run("backup", tmp_path / "monday").check_returncode()
+    server.client.revoke_key(revoked["id"])
+    server.client.erase_student("one@x")
+    server.client.erase_student("student-2", course.name)
+    young.post_response("late", "q", correct=True)
+    server.client.erase_student("late", young.name)
+    dropped.erase()
+    deployment.run("backup", tmp_path / "friday").check_returncode()
+
+    newer = deployment.url if source == "the database" else tmp_path / "friday"
+    with closing(Deployment(tmp_path, None)) as elsewhere:
+        assert "There is no file" in elsewhere.run("restore", tmp_path / "monday", "--erasures-from", "typo").stderr
+        restoring = elsewhere.run("restore", tmp_path / "monday", "--erasures-from", newer)
+        assert "Students erased again: 2. Courses erased again: 1. Keys revoked again: 1." in restoring.stderr
+        restored = elsewhere.serve("--no-trainer")
+        assert held(restored.client.course(course.name)) == held(course)
+        assert {each["name"] for each in restored.client.courses()} == {course.name, young.name}
+        for name, student in ((course.name, "student-1"), (course.name, "student-2"), (young.name, "late")):
+            assert restored.client.course(name).post_responses([answer(student, "q", answered_at=1)])["erased"] == 1
+        with Client(restored.url, kept["key"]) as client, Client(restored.url, revoked["key"]) as thief:
+            with pytest.raises(KnowtraceError, match="suspended"):
+                client.courses()
+            elsewhere.run("keys", "confirm", kept["id"], revoked["id"]).check_returncode()
+            assert client.courses()
+            with pytest.raises(KnowtraceError, match="revoked"):
+                thief.courses()
+
+
+def test_a_backup_may_pause_for_longer_than_a_transaction_may_idle(cluster, tmp_path, monkeypatch):
+    url = cluster.new_database()
+    assert (
+        Deployment(tmp_path, url).run("restore", saved(tmp_path, lzma.decompress(STORED[-1].read_bytes()))).returncode
+        == 0
+    )
+    monkeypatch.setattr(store, "_POSTGRES_SETUP", ["SET idle_in_transaction_session_timeout = '500ms'"])
+    settings = Settings(database_url=url, data_dir=tmp_path)
+    back_up(settings, tmp_path / "backup", lambda table: time.sleep(table == "responses"))
+    with closing(sqlite3.connect(tmp_path / "backup")) as connection:
+        assert connection.execute("SELECT count(*) FROM responses").fetchone()[0] > 1500

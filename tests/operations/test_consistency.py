@@ -8,6 +8,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from knowtrace_models.log import make_asks
 from knowtrace_models.replay import replay
 from tests.courses import answer, fill, held
 from tests.deployment import Deployment, free_port
+from tests.files import saved
 from tests.operations.tutors import Tutors, connected
 from tests.waiting import until
 
@@ -26,7 +28,8 @@ from tests.waiting import until
 def test_every_prediction_reflects_all_that_was_acknowledged_before_it(cluster, tmp_path):
     with closing(Deployment(tmp_path, cluster.new_database())) as deployment:
         ports = [free_port(), free_port()]
-        servers = [deployment.serve(port=ports[0]), deployment.serve("--no-trainer", port=ports[1])]
+        servers = [deployment.serve("--no-trainer", port=port) for port in ports]
+        steady, undone = deployment.serve(), []
         course, tutors = fill(servers[0].new_course()), Tutors()
         course.train("tracer"), course.train("irt")
         with deployment.database() as database, database.read() as connection:
@@ -92,12 +95,57 @@ def test_every_prediction_reflects_all_that_was_acknowledged_before_it(cluster, 
                     tutors.send([first, second], "POST", f"{path}/models/{begun[-1]}/activate")
                     activated.append(begun[-1])
 
-        with ThreadPoolExecutor(5) as threads:
-            working = [threads.submit(admin), *(threads.submit(client, number) for number in range(4))]
+        def check(https, student):
+            reply = predicted(https, student, 7)
+            assert reply["probability"] == pytest.approx(expected(reply["model"]["version"], student, 7), abs=1e-6)
+
+        def clerk():
+            """Imports two cumulative files and a roster that merges their students, and undoes them in any order.
+
+            A request that is repeated after a kill could do either twice, so these go to a server that stays up.
+            """
+            dice, steady_course = random.Random(0), steady.client.course(course.name)
+            with connected(servers[0]) as first, connected(servers[1]) as second:
+                while not tutors.stopping.is_set():
+                    main, alias = (f"{len(undone)}/{role}" for role in ("main", "alias"))
+                    rows = [(dice.choice([main, alias]), dice.randrange(30), n % 3 > 0, 1000 + n) for n in range(12)]
+                    rows += [(name, 0, True, 2000 + n) for n, name in enumerate((main, alias))]
+                    files = {"week 1": rows[6:], "week 2": rows, "roster": None}
+                    imported = {}
+                    for name in [*files, *dice.sample(list(files), 3)]:
+                        if name in imported:
+                            steady_course.undo_import(imported.pop(name))
+                        else:
+                            lines = [f"{s},question-{q},{c},{t}\n" for s, q, c, t in files[name] or ()]
+                            content = (
+                                f"user,item,correct,timestamp\n{''.join(lines)}"
+                                if lines
+                                else f"student_id,aliases\n{main},{alias}\n"
+                            )
+                            job = steady_course.wait(steady_course.start_import(saved(tmp_path, content)))
+                            imported[name] = job["id"]
+                        stored = sorted({row for each in imported for row in files[each] or ()}, key=lambda row: row[3])
+                        for student in (main, alias):
+                            known[student] = [row[1:] for row in stored if row[0] == student or "roster" in imported]
+                            if known[student]:
+                                check([first, second], student), check([second, first], student)
+                            else:
+                                assert predicted([first, second], student, 7)["basis"] == "question_bias"
+                    del known[main], known[alias]
+                    undone.append(main)
+
+        def has_got_on(checked, rounds):
+            return (len(checks) > checked + 150 and len(undone) > rounds) or any(each.done() for each in working)
+
+        with ThreadPoolExecutor(6) as threads:
+            working = [
+                threads.submit(admin),
+                threads.submit(clerk),
+                *(threads.submit(client, number) for number in range(4)),
+            ]
             try:
                 for victim in (0, 1, 0, None):
-                    enough = len(checks) + 150
-                    until(lambda: len(checks) > enough or any(each.done() for each in working))  # noqa: B023
+                    until(partial(has_got_on, len(checks), len(undone)))
                     if victim is not None:
                         servers[victim].kill()
                         servers[victim] = deployment.serve("--no-trainer", port=ports[victim])

@@ -1,5 +1,6 @@
 """Handing over and erasing a student's data, retention, and the audit trail."""
 
+import gzip
 import json
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from knowtrace.settings import Settings
 from knowtrace.store import schema
 from knowtrace.trainer import Trainer
 from knowtrace.training import job as training_job
+from knowtrace.transfer import matching
 from tests.courses import answer, chance, fill, held, marks
 from tests.files import saved
 from tests.waiting import until
@@ -80,20 +82,38 @@ def test_an_erased_student_leaves_no_trace_and_no_old_data_brings_them_back(depl
     assert chance(course, SECRET, "question-1") == chance(course, "twin", "question-1")
 
 
-def test_erasing_everywhere_follows_aliases_and_holds_for_later_courses(deployment, tmp_path):
+def test_erasing_everywhere_takes_an_alias_only_in_its_own_course_and_holds_for_later_ones(deployment, tmp_path):
     server = deployment.serve()
     first, second, third = with_zelda(server.new_course(), tmp_path), server.new_course(), server.new_course()
     second.post_responses([answer(ALIAS, "q"), answer("ben", "q")])
-    third.post_responses([answer("ben", "q")])
-    assert {each["course"] for each in json.loads(deployment.run("students", "export", SECRET).stdout)["courses"]} == {
-        first.name,
-        second.name,
-    }
-    assert deployment.run("students", "erase", SECRET, "--yes").returncode == 0
-    assert [held(course)["students"] for course in (first, second, third)] == [1, 1, 1]
-    assert server.new_course().import_file(saved(tmp_path, EXPORT))["accepted"] == 1
+    third.post_responses([answer(SECRET, "q"), answer("ben", "q")])  # another school's pupil, with the same number
+    record = json.loads(deployment.run("students", "export", ALIAS).stdout)
+    assert {each["course"] for each in record["courses"]} == {first.name, second.name}
+    preview = deployment.run("students", "erase", ALIAS, "--dry-run").stdout
+    assert ("Would erase a student in 2 courses" in preview, third.name in preview) == (True, False)
+    assert [held(course)["students"] for course in (first, second, third)] == [2, 2, 2]
+    assert deployment.run("students", "erase", ALIAS, "--yes").returncode == 0
+    assert [held(course)["students"] for course in (first, second, third)] == [1, 1, 2]
+    assert third.post_responses([answer(SECRET, "q", answered_at=1000)])["accepted"] == 1
+    assert server.new_course().import_file(saved(tmp_path, EXPORT))["skipped"] == 1
     server.client.erase_student("ben", second.name)
     assert marks(third, "ben") == [1]
+    assert "Found nobody" in deployment.run("students", "erase", "typo", "--yes").stdout
+
+
+def test_no_list_recreates_an_erased_student_and_one_who_is_back_is_a_student_again(server, course, load):
+    old = f"user,item,correct,response_id\n{SECRET},q,1,old\n"
+    load(old)
+    server.client.erase_student(SECRET, course.name)
+    roster = [{"student_id": name, "groups": ["7b"]} for name in (SECRET, "ben")]
+    assert course.put_students(roster) == {"created": 1, "updated": 0, "unchanged": 0, "erased": 1}
+    assert course.put_aliases(students={SECRET: [ALIAS]})["erased"] == 1
+    assert not server.client.erase_student(SECRET, course.name, dry_run=True)["found"]
+    assert load(f"user,item,correct\nben,q,1\nben,q,1\nben,q,{SECRET}\n")["rejected_lines"][0]["value"] is None
+    course.post_response(SECRET, "q", correct=False)
+    assert course.put_students(roster)["updated"] == 1
+    assert load(f"user,item,correct\n{SECRET},r,0\n", order="after")["accepted"] == 1
+    assert (load(old)["skipped"], marks(course, SECRET)) == (1, [0, 0])
 
 
 def test_neither_a_retry_nor_a_time_ahead_nor_a_files_name_keeps_a_student(deployment, tmp_path):
@@ -118,12 +138,31 @@ def test_an_erased_courses_keys_do_not_open_the_next_of_its_name(server, course)
     assert [(key["courses"], bool(key["revoked_at"])) for key in keys] == [([course.name], True), (["other"], False)]
 
 
-def test_an_upload_that_waits_is_dropped_with_the_student(deployment, tmp_path):
+def test_an_import_that_waits_goes_on_without_the_student(deployment, tmp_path):
     server = deployment.serve("--no-trainer")
     course = server.new_course()
-    job = course.start_import(saved(tmp_path, EXPORT))
-    assert server.client.erase_student(SECRET, course.name)["cancelled_imports"] == 1
-    assert (course.job(job["id"])["state"], SECRET.encode() in everything_stored(deployment)) == ("cancelled", False)
+    content = gzip.compress(EXPORT.encode())
+    jobs = [course.start_import(saved(tmp_path, content, f"{SECRET}.csv.gz"), dry_run=dry) for dry in (True, False)]
+    for name in ("nobody", SECRET, ALIAS):
+        assert server.client.erase_student(name, course.name)["unfinished_imports"] == 2
+    deployment.start("worker")
+    assert [course.wait(job)["result"]["accepted"] for job in jobs] == [1, 1]
+    until(lambda: SECRET.encode() not in everything_stored(deployment), ignoring=AssertionError)
+
+
+def test_a_student_who_is_erased_while_their_import_stores_is_left_out(deployment, database, tmp_path, monkeypatch):
+    course, match = deployment.serve("--no-trainer").new_course(), matching.Matcher.match
+    job = course.start_import(saved(tmp_path, f"user,item,correct\nben,q,1\n{SECRET},q,1\n"))
+    erasures = iter([lambda: erasure.erase_student(database, course.name, SECRET)])
+
+    def match_and_then_erase(*arguments):
+        matched = match(*arguments)
+        next(erasures, lambda: None)()
+        return matched
+
+    monkeypatch.setattr(matching.Matcher, "match", match_and_then_erase)
+    assert Trainer(database, Settings(data_dir=tmp_path)).run_next()
+    assert (course.job(job["id"])["result"]["accepted"], held(course)["students"]) == (1, 1)
 
 
 def test_versions_that_hold_their_rows_go_and_a_clean_one_takes_over(server, course):
@@ -179,8 +218,12 @@ def test_responses_and_students_expire_with_the_retention_period(deployment, tmp
     assert (list(course.aliases()), course.import_file(saved(tmp_path, EXPORT))["skipped"]) == ([], 3)
     with deployment.database() as database, database.write() as connection:  # a month passes
         connection.execute(schema.stamp_marks.update().values(at=schema.stamp_marks.c.at - 31 * DAY_S))
+        connection.execute(schema.responses.update().values(arrived_at=schema.responses.c.arrived_at - 31 * DAY_S))
+    course.import_file(saved(tmp_path, "user,item,correct\nben,today,1\n"), order="before")
+    with deployment.database() as database, database.write() as connection:
         connection.execute(schema.courses.update().values(expired_at=now - 31 * DAY_S))
-    until(lambda: marks(course, "ben") == [0])
+    until(lambda: len(marks(course, "ben")) < 3)
+    assert [row["question_id"] for row in course.responses("ben")] == ["today", "q"]
 
 
 def test_what_admins_do_is_on_record_without_students(server, course, tmp_path):

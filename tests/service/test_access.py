@@ -14,7 +14,8 @@ from tests.deployment import bearer
 from tests.waiting import until
 
 OPEN = {"/healthz", "/readyz", "/v1/courses/{course}/xapi/about"}
-WRITE = {"post_responses", "put_questions", "put_students", "post_statements", "put_statement"}
+SUBMIT = {"post_responses", "post_statements", "put_statement"}
+WRITE = {*SUBMIT, "put_questions", "put_students"}
 READ = {
     "predict",
     "predict_one",
@@ -64,7 +65,9 @@ def test_every_route_but_the_probes_needs_a_key(server, header):
         assert status(server, method, route, "any", {"Authorization": header}) == (200 if route in OPEN else 401), route
 
 
-@pytest.mark.parametrize(("scope", "allowed"), [("read", READ), ("write", WRITE), ("metrics", {"get_metrics"})])
+@pytest.mark.parametrize(
+    ("scope", "allowed"), [("read", READ), ("write", WRITE), ("submit", SUBMIT), ("metrics", {"get_metrics"})]
+)
 def test_a_scope_opens_its_own_routes_only(server, scope, allowed):
     key = bearer(server.client.create_key("test", [scope])["key"])
     opened = {

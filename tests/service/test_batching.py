@@ -1,6 +1,7 @@
 """The batcher that group commit and shared reads stand on, and the cache."""
 
 import asyncio
+import threading
 import time
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from knowtrace.batching import Batcher
 from knowtrace.errors import UnavailableError
 from knowtrace.predict.cache import Cache, Memo
+from knowtrace.sharing import Threads
+from tests.waiting import until
 
 
 def submit_together(handle, items, **limits):
@@ -89,3 +92,33 @@ def test_a_memo_works_each_question_out_once_and_takes_those_that_came_after_it(
     memo.of(np.array([0, 2]), tenfold, now=5, changed=lambda some: 2 * some)
     memo.of(np.array([0, 2]), tenfold, now=7, changed=lambda _: 5)
     assert asked == [[-1, 2], [0], [3, 0], [2], [0]]
+
+
+def test_a_sender_with_a_long_queue_neither_shuts_out_nor_holds_up_another():
+    batches = []
+
+    async def run():
+        batcher = Batcher(lambda batch: batches.append(batch) or batch, most_at_once=2, most_waiting=6)
+        posts = [batcher.submit(item, sender=item[0]) for item in ["a1", "a2", "a3", "a4", "a5", "a6", "a7", "b1"]]
+        return await asyncio.gather(*posts, return_exceptions=True)
+
+    assert isinstance(asyncio.run(run())[6], UnavailableError)
+    assert batches == [["a1", "b1"], ["a2", "a3"], ["a4", "a5"], ["a6"]]
+
+
+def test_a_sender_who_is_alone_gets_every_thread_and_another_still_gets_one_at_once():
+    started, release = [], threading.Event()
+
+    async def run():
+        threads = Threads(capacity=4, ceiling=6)
+        work = [
+            asyncio.create_task(threads.run("a", lambda: (started.append("a"), release.wait(30)))) for _ in range(9)
+        ]
+        await asyncio.to_thread(until, lambda: len(started) == 4)
+        work.pop().cancel()
+        assert await threads.run("b", started.copy) == ["a"] * 4
+        release.set()
+        await asyncio.gather(*work)
+
+    asyncio.run(run())
+    assert started == ["a"] * 8

@@ -90,7 +90,7 @@ def test_keys_are_created_listed_and_revoked(local):
         (["predict", "nowhere", "a", "q"], "There is no course 'nowhere'"),
         (["train", "nowhere", "-m", "magic"], "Choose one of"),
         (["train", "nowhere", "-p", "k"], "NAME=VALUE"),
-        (["keys", "create", "x", "--scope", "root"], "'read', 'write', 'admin' or 'metrics'"),
+        (["keys", "create", "x", "--scope", "root"], "'read', 'write', 'submit', 'admin' or 'metrics'"),
         (["--url", "localhost:8000", "courses", "list"], "must start with http"),
         (["--url", "http://localhost:80x0", "courses", "list"], "HOST:PORT"),
         (["courses", "show", "."], "a course's name is"),
@@ -160,5 +160,6 @@ def test_files_in_and_out(local, tmp_path):
     succeed(local, "responses", "delete", "files", second["number"])
     succeed(local, "export", "files", "responses", "-o", tmp_path / "out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_text())["score"] == 0.5
-    assert "removed: 1" in succeed(local, "imports", "undo", "files", number)
+    assert "went back: 0" in succeed(local, "aliases", "undo", "files", "ben")
+    assert "removed: 0" in succeed(local, "imports", "undo", "files", number)  # one is regraded, and one deleted
     assert "undone" in succeed(local, "imports", "list", "files")

@@ -14,7 +14,8 @@ from knowtrace.settings import Settings
 from knowtrace.store import schema
 from knowtrace.trainer import Trainer
 from knowtrace.transfer import matching, storing
-from tests.courses import answer, chance, fill, held, marks
+from knowtrace.transfer.steps import Steps
+from tests.courses import answer, chance, chances, fill, held, marks
 from tests.files import MOODLE, STEPS, saved
 from tests.waiting import until
 
@@ -22,11 +23,6 @@ HEADER = "student,question,correct,timestamp\n"
 WEEK_1 = HEADER + "ada,q,0,1000\nada,q,0,1000\nben,q,1,2000\n"
 WEEK_2 = HEADER + "ada,q,1,1000\n" + WEEK_1.removeprefix(HEADER) + "cy,r,1,3000\n"
 BARE = "student,question,correct\nada,q,0\nada,q,0\nada,q,1\n"
-
-
-@pytest.fixture
-def load(course, tmp_path):
-    return lambda content, name="file.csv", **options: course.import_file(saved(tmp_path, content, name), **options)
 
 
 def counts(result):
@@ -315,3 +311,24 @@ def test_a_bad_request_is_refused_before_the_file_is_read(server, path):
         raw.sendall(f"{head}Content-Length: {9 * 2**30}\r\n\r\n".encode())
         assert raw.recv(100).startswith(b"HTTP/1.1 413")
     assert server.http.get(path).status_code == 404
+
+
+def test_tagging_questions_while_their_import_stores_reaches_a_warm_server(deployment, database, tmp_path, monkeypatch):
+    course, trainer = (
+        fill(deployment.serve("--no-trainer").new_course()),
+        Trainer(database, Settings(data_dir=tmp_path)),
+    )
+    course.start_training("tracer")
+    trainer.run_next()
+    course.start_import(saved(tmp_path, HEADER + "".join(f"ada,new-{n},1,{1000 + n}\n" for n in range(30))))
+    settle, pairs = Steps.settle, [("ada", f"question-{n}") for n in range(30)]
+
+    def tag_and_then_settle(steps):
+        chances(course, pairs, at=2000)
+        course.put_questions({"question_id": f"new-{n}", "skills": ["skill-1"]} for n in range(30))
+        settle(steps)
+
+    monkeypatch.setattr(Steps, "settle", tag_and_then_settle)
+    assert trainer.run_next()
+    fresh = deployment.serve("--no-trainer").client.course(course.name)
+    assert chances(course, pairs, at=2000) == chances(fresh, pairs, at=2000)

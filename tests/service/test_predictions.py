@@ -1,6 +1,7 @@
 """Predictions, before and after training."""
 
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -295,3 +296,25 @@ def test_a_large_request_sees_every_kind_of_change(shared, server, course, tmp_p
         assert together == pytest.approx([each["probability"] for each in afresh])
         assert together != pytest.approx(before)
         before = together
+
+
+@pytest.mark.parametrize("backdated", [False, True])
+def test_a_response_that_was_posted_without_a_time_counts_from_a_day_before_it_came(course, load, backdated):
+    trained(course, "irt")
+    old = [answer(name, "question-1", False, answered_at=1_500_000_000) for name in ("ada", "twin")]
+    course.post_responses(old + [answer("ada", "question-2")] * 20)
+    if backdated:
+        course.post_responses(each | {"answered_at": 1_550_000_000, "question_id": "question-4"} for each in old)
+    for at, counts in (
+        (1_600_000_000, False),
+        (time.time() - 90_000, False),
+        (time.time() - 80_000, True),
+        (None, True),
+    ):
+        ada, twin = course.predict_many([("ada", "question-3"), ("twin", "question-3")], at=at, explain=True)[
+            "predictions"
+        ]
+        assert ada["probability"] > twin["probability"] if counts else ada == twin | {"student_id": "ada"}
+        assert course.mastery("ada", at=at)["responses"] == 1 + backdated + 20 * counts
+    load("user,item,correct\n" + "cy,question-2,1\n" * 20)
+    assert course.predict("cy", "question-3", at=1_600_000_000)["basis"] == "model"

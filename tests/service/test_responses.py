@@ -220,7 +220,7 @@ def test_a_bad_row_is_named_and_nothing_of_its_batch_is_stored(server, path, cha
         (b'{"responses": [3]}', 422, "responses[0] is 3: it must be a JSON object"),
         (b'{"\\ud800": 1}', 422, ""),
         (json.dumps({"responses": [answer("a", "q")] * 10_001}).encode(), 422, "at most 10,000"),
-        (json.dumps({"responses": [{}] * 5000}).encode(), 422, "And 9,997 more"),
+        (json.dumps({"responses": [{}] * 5000}).encode(), 422, "And at least 197 more"),
     ],
     ids=lambda value: ascii(value)[:30],
 )

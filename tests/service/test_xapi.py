@@ -8,30 +8,10 @@ import pytest
 from tests.courses import held, marks
 from tests.deployment import bearer
 from tests.files import saved
+from tests.statements import ADA, NOON, VERSION, statement, void
 
 with warnings.catch_warnings(action="ignore"):
     import tincan
-
-VERSION = "X-Experience-API-Version"
-ADA = {"mbox": "mailto:ada@example.org"}
-NOON = "2021-03-04T12:00:00Z"
-
-
-def statement(verb="answered", thing="http://lms/q?id=1", actor=ADA, **more):
-    about = thing if isinstance(thing, dict) else {"id": thing}
-    return {
-        "actor": actor,
-        "verb": {"id": f"http://adlnet.gov/expapi/verbs/{verb}"},
-        "object": about,
-        "result": {"success": True},
-    } | more
-
-
-@pytest.fixture
-def send(server, path):
-    return lambda body, version="1.0.3": server.http.post(
-        f"{path}/xapi/statements", json=body, headers={VERSION: version}
-    )
 
 
 def test_the_tincan_client(server, course, path):
@@ -115,7 +95,7 @@ def test_a_questions_path_comes_from_its_parents_without_the_attempt(course, sen
 def test_a_retry_changes_nothing_and_other_content_is_a_conflict(course, send, tmp_path):
     known, moodle = statement(id=str(uuid.uuid4())), [statement(timestamp=NOON), statement(thing="r", timestamp=NOON)]
     assert send([known, *moodle]).json() == send([known, *moodle]).json()
-    refusal = send([statement(thing="new"), known | {"result": {"success": False}}])
+    refusal = send([*moodle, known | {"result": {"success": False}}])
     assert (refusal.status_code, known["id"] in refusal.text) == (409, True)
     assert (
         course.import_file(saved(tmp_path, f"email,item,correct,timestamp\nada@example.org,r,1,{NOON}\n"))["duplicates"]
@@ -127,9 +107,11 @@ def test_a_retry_changes_nothing_and_other_content_is_a_conflict(course, send, t
 @pytest.mark.parametrize("order", ["after", "before", "together"])
 def test_a_voided_answer_is_gone_whenever_it_arrives(course, send, order):
     target = statement(id=str(uuid.uuid4()))
-    void = statement("voided", {"objectType": "StatementRef", "id": target["id"]})
+    voiding = void(target["id"])
     send(statement(actor={"openid": "ben"}))
-    for batch in {"after": [[target], [void]], "before": [[void], [target]], "together": [[void, target]]}[order] * 2:
+    for batch in {"after": [[target], [voiding]], "before": [[voiding], [target]], "together": [[voiding, target]]}[
+        order
+    ] * 2:
         assert send(batch).status_code == 200
         course.predict("ada@example.org", "r")
     assert course.predict("ada@example.org", "r")["basis"] == "global_bias"
@@ -141,15 +123,18 @@ def test_what_breaks_the_specification_is_400_and_every_reply_has_the_version(se
     replies = [
         server.http.post(address, json=statement()),
         send(statement(), "0.95"),
-        send([statement(), {"verb": {"id": "x"}}]),
+        send({"actor": ADA}),
+        send([statement("completed"), statement(actor=None)]),
+        send("a statement"),
+        server.http.post(f"{address}?method=PUT", json=statement(), headers={VERSION: "1.0.3"}),
         send(statement(actor=ADA | {"openid": "x"})),
         send(statement(id="7")),
-        send([twice, twice]),
         server.http.put(f"{address}?statementId={uuid.uuid4()}", json=twice, headers={VERSION: "1.0.3"}),
         server.http.put(address, json=twice, headers={VERSION: "1.0.3"}),
     ]
     assert {reply.status_code for reply in replies} == {400}
     replies += [server.http.post(address, headers=bearer("wrong")), server.http.get(address)]
+    assert replies[-2].headers["www-authenticate"].startswith("Basic realm=")
     assert {reply.headers[VERSION] for reply in replies} == {"1.0.3"}
     assert server.http.get(path).status_code == 404
     assert send(statement(), "2.0.0").headers[VERSION] == "2.0.0"
@@ -178,3 +163,91 @@ def test_a_statement_that_lags_behind_an_import_is_not_doubled_and_outlives_its_
     send([statement(thing="r", timestamp=NOON, id=str(uuid.uuid4()))])
     course.undo_import(course.imports()[0]["id"])
     assert held(course)["responses"] == 2
+
+
+def counted(server, path):
+    return server.http.get(f"{path}/statement-counts").json()["statements"]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        statement("completed", actor={}, result=[], timestamp="yesterday", id="7"),
+        statement(result=[]),
+        statement("voided", {"objectType": "StatementRef", "id": "no uuid"}),
+        statement(actor={"mbox": "a", "openid": "b"}),
+        statement(timestamp="2999-01-01T00:00:00Z"),
+        statement(result={"score": {"raw": "many"}}),
+        {"verb": "answered"},
+        None,
+    ],
+    ids=range(8),
+)
+def test_an_odd_statement_is_counted_and_costs_no_answer_beside_it(server, course, path, send, odd):
+    reply = send([statement(), odd, statement()])
+    assert (reply.status_code, len(set(map(uuid.UUID, reply.json())))) == (200, 3)
+    assert marks(course, "ada@example.org") == [1, 1]
+    assert sorted(counted(server, path).values()) == [1, 2]
+
+
+def test_details_that_cannot_be_read_do_not_cost_their_answer(course, send):
+    odd = {"result": {"success": True, "score": [], "duration": "a while"}, "context": {"contextActivities": 3}}
+    send([statement(timestamp=time, **odd) for time in ("20210304T120000Z", "2021-03-04T13:00:01+01")])
+    times = [row["answered_at"] for row in course.responses("ada@example.org")]
+    assert times == ["2021-03-04T12:00:00.000Z", "2021-03-04T12:00:01.000Z"]
+
+
+def test_a_conflict_beside_new_statements_is_counted_and_they_are_stored(server, course, path, send):
+    known = statement(id=str(uuid.uuid4()))
+    send([known, known])
+    assert send([known | {"result": {"success": False}}, statement(thing="new")]).status_code == 200
+    assert marks(course, "ada@example.org") == [1, 1]
+    assert counted(server, path) == {"answer": 3, "its id is stored with other content": 1}
+
+
+def of_attempt(number, success, **more):
+    attempt = {
+        "id": f"http://lms/attempt/{number}",
+        "definition": {"type": "http://adlnet.gov/expapi/activities/attempt"},
+    }
+    return statement(result={"success": success}, context={"contextActivities": {"parent": [attempt]}}, **more)
+
+
+@pytest.mark.parametrize("time", [{"timestamp": NOON}, {}])
+def test_a_moodle_attempt_that_is_resent_with_another_outcome_is_a_regrade(server, course, send, time):
+    first, regraded = of_attempt(1, False, **time), of_attempt(1, True, **time)
+    assert {send(each).status_code for each in (first, regraded, first, regraded)} == {200}
+    assert marks(course, "ada@example.org") == [1]
+    assert [each["action"] for each in server.client.audit(course.name)] == ["regrade_responses"]
+    send(of_attempt(2, False, **time))
+    assert marks(course, "ada@example.org") == [1, 0]
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_of_an_h5p_summary_only_the_parts_count(course, send, together):
+    whole, library = "http://site/h5p/4", [{"id": "http://h5p.org/libraries/H5P.Summary-1.10"}] * (not together)
+    parts = [
+        statement(
+            thing={"id": f"{whole}?subContentId={n}", "definition": {"interactionType": "choice"}},
+            context={"contextActivities": {"parent": [{"id": whole}], "category": library}},
+        )
+        for n in range(2)
+    ]
+    batch = [*parts, statement(thing=whole, context={"contextActivities": {"category": library}})]
+    for body in [batch] if together else batch:
+        send(body)
+    assert [each["question_id"] for each in course.questions()] == [each["object"]["id"] for each in parts]
+
+
+def test_a_void_reaches_only_statements_and_is_on_record(server, course, path, send, load):
+    posted, imported, stated, later = (str(uuid.uuid4()) for _ in range(4))
+    course.post_response("ada@example.org", "http://lms/q?id=1", correct=True, response_id=posted)
+    load(f"user,item,correct,timestamp,response_id\nada@example.org,r,1,{NOON},{imported}\n")
+    send([statement(id=posted), statement(id=stated)])  # repeating a post does not make it a statement
+    key = server.client.create_key("lms", ["write"])
+    assert send(list(map(void, (posted, imported, stated, later))), headers=bearer(key["key"])).status_code == 200
+    assert course.post_response("ada@example.org", "q", correct=True, response_id=later)["accepted"] == 1
+    assert [row["response_id"] for row in course.responses("ada@example.org")] == [posted, imported, later]
+    assert counted(server, path)["what it voids did not come as a statement"] == 2
+    entry = server.client.audit(course.name)[0]
+    assert (entry["action"], entry["key_id"], entry["details"]["responses"]) == ("void_statements", key["id"], 1)

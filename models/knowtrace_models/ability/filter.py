@@ -67,7 +67,7 @@ MEASURES = (
 EXPECTED, STANDING, FLATTENING = range(3)
 
 
-@storable
+@storable("ability_filter")
 @dataclass(frozen=True)
 class AbilityFilter:
     dynamics: Floats

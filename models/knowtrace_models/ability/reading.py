@@ -31,7 +31,7 @@ class Reading(NamedTuple):
     """Side by side, they are those of READING."""
 
 
-@storable
+@storable("ability_reader")
 @dataclass(frozen=True)
 class Reader:
     filter: AbilityFilter

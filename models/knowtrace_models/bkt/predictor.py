@@ -17,7 +17,7 @@ NEW_SKILL, NO_SKILL, FIRST_SKILL = range(3)
 _EDGE = 1e-6
 
 
-@storable
+@storable("bkt")
 @dataclass(frozen=True)
 class Bkt:
     skills: Floats

@@ -25,7 +25,7 @@ class ClustersParams(Params):
     clusters: int
 
 
-@storable
+@storable("cluster_mixture")
 @dataclass(frozen=True)
 class Mixture:
     """A state is the log likelihood of the student's responses under each member, and then the members' states."""

@@ -83,7 +83,7 @@ class BlendParams(Params):
         return self
 
 
-@storable
+@storable("blend")
 @dataclass(frozen=True)
 class Blend:
     members: tuple[Predictor, ...]

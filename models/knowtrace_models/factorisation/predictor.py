@@ -12,7 +12,7 @@ from knowtrace_models.protocol import States
 from knowtrace_models.storage import storable
 
 
-@storable
+@storable("matrix_factors")
 @dataclass(frozen=True)
 class Factors:
     """score = average(question) + weights(student) . features(question)"""

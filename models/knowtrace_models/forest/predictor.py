@@ -18,7 +18,7 @@ from knowtrace_models.trees import Trees
 _EDGE = 0.002  # trees that all agree are still not certain
 
 
-@storable
+@storable("forest_votes")
 @dataclass(frozen=True)
 class Votes:
     trees: Trees
@@ -27,7 +27,7 @@ class Votes:
         return bounded_logit(self.trees.total(rows) / len(self.trees.roots), _EDGE)
 
 
-@storable
+@storable("forest_linear")
 @dataclass(frozen=True)
 class Linear:
     weights: Floats
@@ -37,7 +37,7 @@ class Linear:
         return rows @ self.weights + self.intercept
 
 
-@storable
+@storable("forest")
 @dataclass(frozen=True)
 class Forest:
     scaling: Scaling

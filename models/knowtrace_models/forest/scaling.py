@@ -20,7 +20,7 @@ from knowtrace_models.storage import storable
 PRIOR = 6.0
 
 
-@storable
+@storable("optimal_scaling")
 @dataclass(frozen=True)
 class Scaling:
     """Each table has a row of wrong responses and all responses per number."""

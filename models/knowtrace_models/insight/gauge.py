@@ -54,7 +54,7 @@ class Interval(NamedTuple):
         return cls(mean, mean - _Z * np.sqrt(variance), mean + _Z * np.sqrt(variance))
 
 
-@storable
+@storable("mastery_model")
 @dataclass(frozen=True)
 class Gauge:
     filter: AbilityFilter

@@ -3,12 +3,12 @@
 The steps between its answers are the reasons, so they add up to the prediction exactly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from knowtrace_models.arrays import Floats, sums
+from knowtrace_models.arrays import Floats, Ints, sums
 from knowtrace_models.catalogue import Catalogue
 from knowtrace_models.forecast import Counts, forecast
 from knowtrace_models.log import Log
@@ -16,6 +16,7 @@ from knowtrace_models.replay import replay
 from knowtrace_models.trained import TrainedModel
 
 RECENT = 5
+_STEPS = 4
 FACTORS = ("question_difficulty", "overall_ability", "earlier_work_on_skill", "recent_work_on_skill", "groups")
 
 
@@ -32,29 +33,46 @@ def reasons_for(
     model: TrainedModel | None,
     catalogue: Catalogue,
     asks: Log,
-    histories: Sequence[Log],
+    histories: Iterable[Log],
     question: Counts,
     course: Counts,
     probability: Floats,
 ) -> Reasons:
-    """`histories` has the student's responses before each ask, and `probability` what was served for it."""
-    parts, evidence = [], np.zeros((len(asks), 3, 2))
-    for place, (asked, history) in enumerate(zip(asks["question"], histories, strict=True)):
-        owners, skills = catalogue.skills.pairs(history["question"])
-        shared = np.isin(skills, catalogue.skills.pairs(np.array([asked]))[1])
-        related = np.flatnonzero((sums(owners, shared, len(history)) > 0) | (history["question"] == asked))
-        stage = np.zeros(len(history), np.int64)
-        stage[related], stage[related[-RECENT:]] = 1, 2
+    """`histories` has the student's responses before each ask, and `probability` what was served for it.
+
+    It takes one history at a time, so the memory does not grow with the number of asks.
+    """
+    logits, evidence = np.zeros((len(asks), _STEPS)), np.zeros((len(asks), _STEPS - 1, 2))
+    for place, history in enumerate(histories):
+        ask = asks[place : place + 1]
+        stage = _stages(history, ask["question"], catalogue)
         evidence[place] = np.column_stack([sums(stage, history["correct"], 3), sums(stage, None, 3)])
-        parts += [history[stage < known] for known in range(4)]
-    lengths = np.array([len(part) for part in parts])
-    log, again = np.concatenate(parts), np.repeat(asks, 4)
-    log["student"], again["student"] = np.repeat(np.arange(len(parts)), lengths), np.arange(len(parts))
-    logits = replay(model.predictor, catalogue, log, again, np.cumsum(lengths)) if model else np.zeros(len(again))
-    student = Counts(sums(log["student"], log["correct"], len(parts)), lengths.astype(np.float64))
-    others = (Counts(np.repeat(each.right, 4), np.repeat(each.total, 4)) for each in (question, course))
-    steps = forecast(
-        model, catalogue, again, logits, student, next(others), next(others), np.zeros(len(again))
-    ).probability
+        if model:
+            logits[place] = _logits_by_step(model, catalogue, history, stage, ask)
+    known = np.cumsum(np.pad(evidence, ((0, 0), (1, 0), (0, 0))), axis=1).reshape(-1, 2)
+    question, course = (Counts(*(np.repeat(part, _STEPS) for part in each)) for each in (question, course))
+    again = np.repeat(asks, _STEPS)
+    steps = forecast(model, catalogue, again, logits.ravel(), Counts(*known.T), question, course, np.zeros(len(again)))
     start = float(course.rate(0.5, 2.0)[0])
-    return Reasons(start, np.diff(np.column_stack([steps.reshape(-1, 4), probability]), prepend=start), evidence)
+    chances = np.column_stack([steps.probability.reshape(-1, _STEPS), probability])
+    return Reasons(start, np.diff(chances, prepend=start), evidence)
+
+
+def _stages(history: Log, asked: Ints, catalogue: Catalogue) -> Ints:
+    """For each response: 2 if it is among the latest on the asked question or its skills, 1 if an earlier one, or 0."""
+    questions, place = np.unique(history["question"], return_inverse=True)
+    owners, skills = catalogue.skills.pairs(questions)
+    shared = np.isin(skills, catalogue.skills.pairs(asked)[1])
+    related = np.flatnonzero(((sums(owners, shared, len(questions)) > 0) | (questions == asked))[place])
+    stage = np.zeros(len(history), np.int64)
+    stage[related], stage[related[-RECENT:]] = 1, 2
+    return stage
+
+
+def _logits_by_step(model: TrainedModel, catalogue: Catalogue, history: Log, stage: Ints, ask: Log) -> Floats:
+    """The ask's logit after none of the stages, and after the first one, two and three."""
+    parts = [history[stage < known] for known in range(_STEPS)]
+    lengths = np.array([len(part) for part in parts])
+    log, again = np.concatenate(parts), np.repeat(ask, _STEPS)
+    log["student"], again["student"] = np.repeat(np.arange(_STEPS), lengths), np.arange(_STEPS)
+    return replay(model.predictor, catalogue, log, again, np.cumsum(lengths))

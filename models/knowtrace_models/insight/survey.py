@@ -28,7 +28,7 @@ _UNUSUAL, _CLEAR = 3.5, 1.5  # standard errors below 1, and below the flag's own
 _WEAK = 0.5  # of the usual discrimination
 
 
-@storable
+@storable("item_analysis")
 @dataclass(frozen=True)
 class Survey:
     """A table of counts has the right answers first, and then all. Immediate repeats are left out of the questions'."""

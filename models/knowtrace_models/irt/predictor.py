@@ -21,7 +21,7 @@ _PRIOR /= _PRIOR.sum()
 _LEAST_WEIGHT = 1e-280  # an ability whose weight reached zero could never come back
 
 
-@storable
+@storable("irt")
 @dataclass(frozen=True)
 class Irt:
     easiness: Pooled

@@ -41,7 +41,7 @@ class _Pass(NamedTuple):
     matched: Reals
 
 
-@storable
+@storable("recurrent_network")
 @dataclass(frozen=True)
 class Network:
     embeddings: Reals

@@ -16,7 +16,7 @@ from knowtrace_models.recurrent.vocabulary import Vocabulary
 from knowtrace_models.storage import storable
 
 
-@storable
+@storable("recurrent_standardiser")
 @dataclass(frozen=True)
 class Standardiser:
     """Each feature is held to the range that it had in training. One that never varied, as the times of a log without
@@ -49,7 +49,7 @@ def outcomes_of(steps: Log, chance: Floats) -> NDArray[np.float32]:
     return outcomes
 
 
-@storable
+@storable("recurrent")
 @dataclass(frozen=True)
 class Recurrent:
     reader: Reader

@@ -33,7 +33,7 @@ class Bags(NamedTuple):
         _transfer(*self, by_step, by_embeddings, True)
 
 
-@storable
+@storable("recurrent_vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
     """The row of each question, skill and path node in the embeddings, or -1."""

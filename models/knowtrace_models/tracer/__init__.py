@@ -25,7 +25,7 @@ _LEAST_FOR_TREES = 2000
 _STAGES = 10
 
 
-@storable
+@storable("tracer")
 @dataclass(frozen=True)
 class Tracer:
     features: Features

@@ -30,7 +30,7 @@ _KEYS_AT_ONCE = 2048
 _LAST = len(CONTEXTS) - 1
 
 
-@storable
+@storable("tracer_effects")
 @dataclass(frozen=True)
 class Effects:
     keys: Ints

@@ -49,7 +49,7 @@ class _Trace(NamedTuple):
         return np.column_stack([self.reading.beliefs[:, _ABILITY], np.log1p(self.reading.pace["responses"])])
 
 
-@storable
+@storable("tracer_features")
 @dataclass(frozen=True)
 class Features:
     reader: Reader

@@ -50,6 +50,12 @@ def revoke_key(call: Call, key_id: Serial) -> Key:
     return call.services.keys.revoke(key_id)
 
 
+@router.post("/v1/keys/{key_id}/confirm", openapi_extra=needs("admin"))
+def confirm_key(call: Call, key_id: Serial) -> Key:
+    """Let a key that was restored from a backup work again. Check first that it was not revoked after the backup."""
+    return call.services.keys.confirm(key_id)
+
+
 @router.get("/healthz", openapi_extra=needs("nothing"))
 async def health(call: Call) -> Health:
     """The process is alive."""

@@ -5,22 +5,23 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
-from fastapi.concurrency import run_in_threadpool
 
 from knowtrace.errors import KnowtraceError, UnavailableError
-from knowtrace.logs import request_id
 from knowtrace.replies import AuditEntry, AuditPage, rfc3339
 from knowtrace.store import Database, audit
+from knowtrace.store.audit import Actor
 
 _NOTED = (
     *("version", "job_id", "import_id", "key_id", "number", "action", "what", "model", "activate", "name", "scopes"),
     *("courses", "dry_run", "on_conflict", "pass_score", "auto_train", "retention_days", "keep_versions"),
+    *("undo", "expires_at"),
 )
 
 
 async def audited[Result](
     database: Database,
-    key_id: int | None,
+    in_thread: Callable[..., Awaitable[Any]],
+    actor: Actor,
     action: str,
     arguments: Mapping[str, Any],
     work: Callable[[], Awaitable[Result]],
@@ -30,18 +31,17 @@ async def audited[Result](
     given = {**dict(arguments.get("query") or {}), **(arguments.get("body") or {}), **arguments}
     details = orjson.loads(orjson.dumps({name: given[name] for name in _NOTED if given.get(name) is not None}))
     entry = {
-        "key_id": key_id,
+        **actor._asdict(),
         "action": action,
         "course": arguments.get("course"),
         "details": details,
-        "request_id": request_id.get(),
     }
 
     def write(change: Callable[..., Any], *values: Any, **more: Any) -> Any:
         with database.write() as connection:
             return change(connection, *values, **more)
 
-    number, status = await run_in_threadpool(write, audit.begin, **entry), 500
+    number, status = await in_thread(write, audit.begin, **entry), 500
     try:
         result = await work()
         status = 200
@@ -50,7 +50,7 @@ async def audited[Result](
         raise
     finally:
         with suppress(UnavailableError):
-            await run_in_threadpool(write, audit.finish, number, status)
+            await in_thread(write, audit.finish, number, status)
     return result
 
 

@@ -50,4 +50,5 @@ def _add_keys_and_problems(document: dict[str, Any]) -> None:
             replies["5XX"] = {"description": "Unavailable for now (503), or a fault (500)", "content": content}
             if operation["security"]:
                 replies["4XX"] = {"description": "Refused; the document names the cause", "content": content}
-                operation["description"] += f"\n\nNeeds the `{operation[SCOPE]}` scope."
+                scope = "write` or `submit" if operation[SCOPE] == "submit" else operation[SCOPE]
+                operation["description"] += f"\n\nNeeds the `{scope}` scope."

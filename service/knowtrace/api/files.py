@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from typing import Annotated, Any
 
 from fastapi import Query, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from knowtrace.api.routing import COURSE, Call, Router, accepted, needs
@@ -44,19 +43,23 @@ async def _file(call: Call, most_bytes: int, refusal: str) -> AsyncIterator[byte
         raise InvalidError("The file is empty. Send it as the body; with curl, use --data-binary @FILE.")
 
 
-def download(content: Iterator[bytes], name: str, ending: str) -> Response:
+def _download(call: Call, content: Iterator[bytes], name: str, ending: str) -> Response:
+    async def parts() -> AsyncIterator[bytes]:
+        while (part := await call.in_thread(next, content, None)) is not None:
+            yield part
+
     headers = {"Content-Disposition": f'attachment; filename="{name}.{ending}"', "Cache-Control": "no-store"}
-    return StreamingResponse(content, headers=headers, media_type=_MEDIA_TYPES[ending])
+    return StreamingResponse(parts(), headers=headers, media_type=_MEDIA_TYPES[ending])
 
 
 async def receive_import(call: Call, course: str, options: ImportOptions) -> Job:
-    upload = await run_in_threadpool(requests.Upload, call.database, course)
+    upload = await call.in_thread(requests.Upload, call.database, course)
     try:
         async for chunk in _file(call, MOST_FILE_BYTES, TOO_LARGE):
-            await run_in_threadpool(upload.add, chunk)
-        return await run_in_threadpool(upload.finish, options)
+            await call.in_thread(upload.add, chunk)
+        return await call.in_thread(upload.finish, options)
     except Exception:
-        await run_in_threadpool(upload.give_up)
+        await call.in_thread(upload.give_up)
         raise
 
 
@@ -89,16 +92,18 @@ def export(
     """Download the course's data. All but `parameters` can be imported again."""
     from knowtrace.transfer import exporting
 
-    return download(exporting.export(call.database, course, what, format, version), f"{course}-{what}", format)
+    return _download(call, exporting.export(call.database, course, what, format, version), f"{course}-{what}", format)
 
 
 @router.post(f"{COURSE}/predictions/file", openapi_extra=needs("read") | _TAKES_A_FILE, **_GIVES_A_FILE)
 async def predict_file(call: Call, course: CourseName, query: Annotated[BatchOptions, Query()]) -> Response:
     """Send a file of pairs, of up to 1 GB. The same rows come back, with `probability` and `basis`."""
-    folder, turns = call.services.settings.folder(), call.services.batch_turns
-    if turns.locked():
+    folder, turns = call.services.settings.folder(), call.services.file_turns
+    if not turns.has_room(call.sender, 1):
         raise TooManyError("The server is busy with other files. Send this one again shortly.")
-    with ExitStack() as files:
+    turns.take(call.sender, 1)
+    with ExitStack() as files, ExitStack() as turn:
+        turn.callback(turns.release, call.sender, 1)
         pairs, answers = (files.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(2))
 
         def predict() -> str:
@@ -107,9 +112,8 @@ async def predict_file(call: Call, course: CourseName, query: Annotated[BatchOpt
             return batch.predict_file(call.services.predictions, course, pairs, query, answers)
 
         async for chunk in _file(call, _MOST_BATCH_BYTES, "The file holds more than 1 GB. Split it."):
-            await run_in_threadpool(pairs.write, chunk)
-        async with turns:
-            ending = await run_in_threadpool(predict)
+            await call.in_thread(pairs.write, chunk)
+        ending = await call.in_thread(predict)
         kept = files.pop_all()
 
     def content() -> Iterator[bytes]:
@@ -117,4 +121,4 @@ async def predict_file(call: Call, course: CourseName, query: Annotated[BatchOpt
             answers.seek(0)
             yield from iter(lambda: answers.read(2**20), b"")
 
-    return download(content(), f"{course}-predictions", ending)
+    return _download(call, content(), f"{course}-predictions", ending)

@@ -31,21 +31,21 @@ def export_student(call: Call, course: CourseName, student_id: Id) -> replies.St
 
 @router.get("/v1/students/record", openapi_extra=needs("admin"))
 def export_student_everywhere(call: Call, student_id: Id) -> replies.StudentRecord:
-    """Everything that any course holds of a student, under any alias. It is what an erasure in all courses would
-    take."""
+    """Everything that any course holds of the student whom it knows by this id. It is what an erasure in all courses
+    would take."""
     return records.export_student(call.database, None, student_id)
 
 
 @router.post(f"{COURSE}/erasures", openapi_extra=needs("admin"))
 def erase_student(call: Call, course: CourseName, body: Annotated[ErasureIn, Body()]) -> replies.Erasure:
     """Erase a student from the course for good."""
-    return erasure.erase_student(call.database, course, body["student_id"])
+    return erasure.erase_student(call.database, course, body["student_id"], dry_run=bool(body.get("dry_run")))
 
 
 @router.post("/v1/erasures", openapi_extra=needs("admin"))
 def erase_student_everywhere(call: Call, body: Annotated[ErasureIn, Body()]) -> replies.Erasure:
     """Erase a student from every course for good."""
-    return erasure.erase_student(call.database, None, body["student_id"])
+    return erasure.erase_student(call.database, None, body["student_id"], dry_run=bool(body.get("dry_run")))
 
 
 @router.delete(COURSE, openapi_extra=needs("admin"))
@@ -60,7 +60,7 @@ def erase_course(
 def list_audit_entries(
     call: Call, of_course: CourseName | None = None, cursor: Serial | None = None, limit: PageSize = 100
 ) -> replies.AuditPage:
-    """What has been done with admin keys, newest first."""
+    """What has been done with admin keys, and every regrade, void and change of groups, newest first."""
     return audit.list_entries(call.database, of_course, cursor, limit)
 
 

@@ -19,7 +19,6 @@ MEDIA_TYPE = "application/problem+json"
 REFUSED = (KnowtraceError, ClientDisconnect)
 _MOST_FAULTS = 20
 _FAULTS_IN_DETAIL = 3
-_TITLES = {413: "Content Too Large", 422: "Unprocessable Content"}  # RFC 9110's, which Python has from 3.13
 _MESSAGES = {
     "missing": "it is required",
     "extra_forbidden": "there is no such field; check its spelling against /docs",
@@ -33,7 +32,7 @@ def problem(
 ) -> Response:
     body = Problem(
         type="about:blank",
-        title=_TITLES.get(status, HTTPStatus(status).phrase),
+        title=HTTPStatus(status).phrase,
         status=status,
         detail=detail,
         request_id=request_id.get(),
@@ -64,14 +63,15 @@ def _sentence(fault: Fault) -> str:
     return f"{fault['field']}{' is ' + fault['value'] if 'value' in fault else ''}: {fault['message']}."
 
 
-def invalid(error: ValidationError, *, within: str | None = None) -> InvalidError:
-    """An error's place starts with the handler's parameter, or that is `within`."""
+def invalid(error: ValidationError, *, within: tuple[str | int, ...] = ()) -> InvalidError:
+    """An error's place starts with the handler's parameter, or `within` goes before it."""
     faults = [
-        _fault({**each, "loc": (within, *each["loc"])} if within else each)
-        for each in error.errors(include_url=False)[:_MOST_FAULTS]
+        _fault({**each, "loc": (*within, *each["loc"])}) for each in error.errors(include_url=False)[:_MOST_FAULTS]
     ]
-    more = error.error_count() - _FAULTS_IN_DETAIL
-    detail = " ".join(map(_sentence, faults[:_FAULTS_IN_DETAIL])) + (f" And {more:,} more." if more > 0 else "")
+    more = error.error_count() - _FAULTS_IN_DETAIL  # of a long list, only a part has been checked
+    detail = " ".join(map(_sentence, faults[:_FAULTS_IN_DETAIL])) + (
+        f" And at least {more:,} more." if more > 0 else ""
+    )
     return InvalidError(detail, faults)
 
 

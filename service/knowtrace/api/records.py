@@ -49,7 +49,7 @@ def list_skills(call: Call, course: CourseName, cursor: Count = 0, limit: PageSi
 
 @router.put(f"{COURSE}/aliases", openapi_extra=needs("admin"))
 def put_aliases(call: Call, course: CourseName, body: Annotated[AliasesIn, Body()]) -> replies.AliasReceipt:
-    """Declare other ids of students or questions. Their histories merge, which cannot be undone."""
+    """Declare other ids of students or questions. Their histories merge, which can be undone."""
     return aliases.put_aliases(call.database, course, body)
 
 
@@ -67,7 +67,12 @@ def list_aliases(
 
 @router.delete(f"{COURSE}/aliases", openapi_extra=needs("admin"))
 def delete_alias(
-    call: Call, course: CourseName, student_id: Id | None = None, question_id: Id | None = None
-) -> replies.Alias:
-    """Let an alias stand for itself again. What has been stored under it stays with the main id."""
-    return aliases.delete_alias(call.database, course, student_id, question_id)
+    call: Call,
+    course: CourseName,
+    student_id: Id | None = None,
+    question_id: Id | None = None,
+    undo: Annotated[bool, Query(description="Undo the merge too.")] = False,
+) -> replies.RemovedAlias:
+    """Let an alias stand for itself again. With `undo`, it takes back all that came under it. Otherwise that stays
+    with the main id."""
+    return aliases.delete_alias(call.database, course, student_id, question_id, undo=undo)

@@ -1,9 +1,7 @@
 """What every route has in common: the key is checked first, and only then is the body read, up to a limit."""
 
-import asyncio
 import base64
 import inspect
-import json
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,45 +12,27 @@ from urllib.parse import parse_qsl
 
 import orjson
 from fastapi import Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 
 from knowtrace.access import Grant, Keys
-from knowtrace.api.audit import audited
+from knowtrace.api import audit, bodies
 from knowtrace.api.problems import invalid
-from knowtrace.errors import InvalidError, TooLargeError, UnauthorizedError, UnavailableError, UnreadableError, shown
+from knowtrace.errors import InvalidError, SenderUnauthorizedError, UnauthorizedError, UnreadableError, shown
 from knowtrace.ingest.responses import Ingest
+from knowtrace.logs import request_id
 from knowtrace.predict.predictions import Predictions
 from knowtrace.replies import Job, Scope
 from knowtrace.settings import Settings
+from knowtrace.sharing import Sender, Shares, Threads
 from knowtrace.store import Database
+from knowtrace.store.audit import Actor
 
 COURSE = "/v1/courses/{course}"
-MOST_BODY_BYTES = 16 * 1024 * 1024
 SCOPE, _TEACHERS = "x-scope", "x-open-to-group-keys"
-_MOST_BYTES_AT_ONCE = 4 * MOST_BODY_BYTES + 2**22
-_TOO_LARGE = "The body is larger than 16 MB. Send it in smaller batches."
-
-
-class Load:
-    """Bounds the requests that a process holds at once, by about the memory that they take."""
-
-    def __init__(self) -> None:
-        self._bytes = 0
-
-    def take(self, request: Request, *, needs_thread: bool) -> int:
-        length = request.headers.get("content-length") or MOST_BODY_BYTES // 4 * (
-            "transfer-encoding" in request.headers
-        )
-        weight = min(int(length), MOST_BODY_BYTES) + (2**18 if needs_thread else 2**14)
-        if self._bytes + weight > _MOST_BYTES_AT_ONCE:
-            raise UnavailableError("The server has too much work waiting. Nothing was done; send the request again.")
-        self._bytes += weight
-        return weight
-
-    def release(self, weight: int) -> None:
-        self._bytes -= weight
+THREADED_BYTES, _ASYNC_BYTES = 2**18, 2**14  # about the memory that a request takes besides its body
+_ROOM_BYTES = 4 * bodies.MOST_BODY_BYTES + 2**22
+_LARGE_BODY_BYTES = 2**19  # parsing more would hold up the event loop
 
 
 @dataclass(frozen=True)
@@ -62,13 +42,18 @@ class Services:
     keys: Keys
     ingest: Ingest
     predictions: Predictions
-    load: Load = field(default_factory=Load)
+    threads: Threads
+    room: Shares = field(default_factory=lambda: Shares(_ROOM_BYTES, 2 * _ROOM_BYTES))
+    """The bytes of the requests that the process holds."""
+    file_turns: Shares = field(default_factory=lambda: Shares(2, 4))
+    """The files of pairs that it works on."""
     warm: Event = field(default_factory=Event)
-    batch_turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
 
 class Call(Request):
     """A request whose key has been checked. Every handler takes one as `call`."""
+
+    _held_bytes = 0
 
     @property
     def services(self) -> Services:
@@ -84,20 +69,60 @@ class Call(Request):
         grant: Grant = self.scope["grant"]
         return grant
 
+    @property
+    def sender(self) -> Sender:
+        """Whose share of the process the request counts toward. The admin key of the start is number 0."""
+        grant = self.scope.get("grant")
+        return grant and (grant.key_id or 0)
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.grant.key_id, request_id.get())
+
+    @property
+    def address(self) -> str:
+        client = self.scope.get("client")
+        return client[0] if client else ""
+
+    async def in_thread[Result](self, work: Callable[..., Result], /, *arguments: Any, **more: Any) -> Result:
+        return await self.services.threads.run(self.sender, partial(work, *arguments, **more))
+
+    def hold(self, size: int) -> None:
+        """Count so many more bytes against the sender's share of memory, or refuse the request."""
+        self.services.room.take(self.sender, size)
+        self._held_bytes += size
+
+    def release(self, size: int | None = None) -> None:
+        """Give back so many of the bytes that the request holds, or all."""
+        size = self._held_bytes if size is None else size
+        self.services.room.release(self.sender, size)
+        self._held_bytes -= size
+
+    async def whole_body(self, most_bytes: int, refusal: str) -> bytes:
+        """Only bytes that have come take up room, so announcing a large body gains a sender nothing."""
+        gathered = []
+        async for part in bodies.parts(self, most_bytes, refusal):
+            self.hold(len(part))
+            gathered.append(part)
+        return b"".join(gathered)
+
     async def chunks(self, most_bytes: int, refusal: str, size: int) -> AsyncIterator[bytes]:
-        """The body in pieces of about `size` bytes. One that says that it is too large is refused unread."""
-        if int(self.headers.get("content-length", 0)) > most_bytes:
-            raise TooLargeError(refusal)
-        gathered, total = bytearray(), 0
-        async for part in self.stream():
+        """The body in pieces of about `size` bytes. Each takes up room until the next is asked for."""
+        gathered = bytearray()
+        async for part in bodies.parts(self, most_bytes, refusal):
+            self.hold(len(part))
             gathered += part
-            if (total := total + len(part)) > most_bytes:
-                raise TooLargeError(refusal)
             if len(gathered) >= size:
                 yield bytes(gathered)
+                self.release(len(gathered))
                 gathered.clear()
         if gathered:
             yield bytes(gathered)
+
+    async def audited[Result](
+        self, action: str, arguments: Mapping[str, Any], work: Callable[[], Coroutine[Any, Any, Result]]
+    ) -> Result:
+        return await audit.audited(self.database, self.in_thread, self.actor, action, arguments, work)
 
 
 def needs(scope: Scope | Literal["nothing"], *, xapi: bool = False, teachers: bool = False) -> dict[str, Any]:
@@ -178,34 +203,38 @@ def _guarded(
 
     async def handle(request: Request) -> Response:
         call = Call(request.scope, request.receive)
-        given = dict(call.path_params)
-        if scope == "nothing":
-            return await answer(call, given)
-        call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi))
-        call.grant.require(scope, given.get("course"), teachers=teachers)
-        query = _query(call, query_names) if call.scope["query_string"] else {}
-        given |= {"query": query} if "query" in fields else query
-        weight = call.services.load.take(call, needs_thread=not is_async) if "query" not in fields else 0
         try:
-            return await answer(call, given)
+            return await answer(call)
+        except InvalidError as error:
+            raise (UnreadableError(error.detail, error.faults) if xapi else error) from None
+        except UnauthorizedError as error:
+            raise (SenderUnauthorizedError(error.detail) if xapi else error) from None
         finally:
-            call.services.load.release(weight)
+            call.release()
 
-    async def answer(call: Call, given: dict[str, Any]) -> Response:
-        if "body" in fields:
-            async for content in call.chunks(MOST_BODY_BYTES, _TOO_LARGE, MOST_BODY_BYTES + 1):
-                given["body"] = _parse(content)
+    def check(given: dict[str, Any], content: bytes) -> dict[str, Any]:
         try:
-            arguments = validate(given) | {"call": call}
+            return validate(given | {"body": bodies.parse(content, any_fields=xapi)} if content else given)  # type: ignore[no-any-return]
         except ValidationError as error:
-            refusal = invalid(error)
-            raise (UnreadableError(refusal.detail, refusal.faults) if xapi else refusal) from None
-        given.clear()  # the unchecked body need not wait with the request
-        work = partial(endpoint, **arguments) if is_async else partial(run_in_threadpool, endpoint, **arguments)
+            raise invalid(error) from None
+
+    async def answer(call: Call) -> Response:
+        given = dict(call.path_params)
+        if scope != "nothing":
+            call.scope["grant"] = await call.services.keys.authenticate(_key(call, basic=xapi), call.address)
+            call.grant.require(scope, given.get("course"), teachers=teachers)
+            query = _query(call, query_names) if call.scope["query_string"] else {}
+            given |= {"query": query} if "query" in fields else query
+            call.hold(_ASYNC_BYTES if is_async else THREADED_BYTES)
+        content = await call.whole_body(bodies.MOST_BODY_BYTES, bodies.TOO_LARGE) if "body" in fields else b""
+        is_large = len(content) > _LARGE_BODY_BYTES
+        arguments = (await call.in_thread(check, given, content) if is_large else check(given, content)) | {
+            "call": call
+        }
+        del content  # it need not wait with the request
+        work = partial(endpoint, **arguments) if is_async else partial(call.in_thread, endpoint, **arguments)
         noted = scope == "admin" and not endpoint.__name__.startswith("list_")
-        result = await (
-            audited(call.database, call.grant.key_id, endpoint.__name__, arguments, work) if noted else work()
-        )
+        result = await (call.audited(endpoint.__name__, arguments, work) if noted else work())
         return result if isinstance(result, Response) else reply(result, status)
 
     return handle
@@ -237,13 +266,3 @@ def _query(call: Call, known: list[str]) -> dict[str, str]:
             raise InvalidError(f"The query parameter {name} is given more than once. Give it once.")
         query[name] = value
     return query
-
-
-def _parse(content: bytes) -> Any:
-    """Every body is JSON, whatever it is labelled: `curl -d` calls it a form."""
-    try:
-        return json.loads(content)
-    except RecursionError:
-        raise UnreadableError("The body is nested too deeply to be a request of this API.") from None
-    except ValueError as error:
-        raise UnreadableError(f"The body is not valid JSON in UTF-8: {error}.") from None

@@ -4,13 +4,13 @@ import time
 from typing import Annotated, cast
 
 from fastapi import Body, Query
-from fastapi.concurrency import run_in_threadpool
 
 from knowtrace import replies
 from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.fields import Count, CourseName, Id, Moment, PageSize, Serial
 from knowtrace.ingest import questions, students
 from knowtrace.ingest.ledger import Post
+from knowtrace.ingest.responses import receipt
 from knowtrace.inputs import Pair, PairsIn, QuestionsIn, ResponseBatch, ResponsesIn, StudentsIn
 from knowtrace.insight.reasons import explained
 from knowtrace.predict.request import Request
@@ -39,12 +39,14 @@ async def predict(call: Call, course: CourseName, body: Annotated[PairsIn, Body(
 async def _predict(call: Call, request: Request, *, explain: bool) -> replies.Predictions:
     if call.grant.groups is not None:
         asked = set(request.student_ids)
-        await run_in_threadpool(call.grant.require_students, call.database, request.course, asked)
+        await call.in_thread(call.grant.require_students, call.database, request.course, asked)
     predictions = call.services.predictions
-    return await (run_in_threadpool(explained, predictions, request) if explain else predictions.predict(request))
+    if explain:
+        return await call.in_thread(explained, predictions, request)
+    return await predictions.predict(request, call.sender)
 
 
-@router.post(f"{COURSE}/responses", openapi_extra=needs("write"))
+@router.post(f"{COURSE}/responses", openapi_extra=needs("submit"))
 async def post_responses(
     call: Call,
     course: CourseName,
@@ -54,11 +56,15 @@ async def post_responses(
     ] = "error",
 ) -> replies.Receipt:
     """Store one response, or a batch of up to 10,000, whole or not at all. The reply comes once they are on disk."""
+    if append_only := not call.grant.allows("write"):
+        if on_conflict in ("replace", "force"):
+            call.grant.require("write", course)
+        on_conflict = "keep"
     if "responses" in body:
-        post = Post(course, cast(ResponseBatch, body)["responses"], on_conflict)
+        post = Post(course, cast(ResponseBatch, body)["responses"], on_conflict, None, call.actor, append_only)
     else:
-        post = Post(course, [body], on_conflict, now=time.time())
-    return await call.services.ingest.post(post)
+        post = Post(course, [body], on_conflict, time.time(), call.actor, append_only)
+    return receipt(post, await call.services.ingest.post(post, call.sender))
 
 
 @router.get(f"{COURSE}/predictions", openapi_extra=needs("read", teachers=True))
@@ -98,7 +104,7 @@ def list_questions(
 @router.put(f"{COURSE}/students", openapi_extra=needs("write"))
 def put_students(call: Call, course: CourseName, body: Annotated[StudentsIn, Body()]) -> replies.CatalogueReceipt:
     """Set the groups of up to 10,000 students. A newcomer's predictions start from how their groups have done."""
-    return students.put_students(call.database, course, body["students"])
+    return students.put_students(call.database, course, body["students"], call.actor)
 
 
 @router.get(f"{COURSE}/students", openapi_extra=needs("read", teachers=True))

@@ -3,16 +3,20 @@
 import re
 import uuid
 from collections.abc import Sequence
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import Body, Response
-from pydantic import BeforeValidator, Field
+from pydantic import PlainValidator
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from knowtrace.api.problems import invalid
 from knowtrace.api.routing import COURSE, Call, Router, needs
 from knowtrace.errors import ConflictError, UnreadableError, shown
 from knowtrace.fields import CourseName
-from knowtrace.ingest.xapi import Statement, as_post, statement_counts
+from knowtrace.ingest.duplicates import Fate
+from knowtrace.ingest.statement import Statement
+from knowtrace.ingest.xapi import read_batch, statement_counts
 from knowtrace.inputs import MOST_PER_REQUEST
 from knowtrace.replies import About, StatementCounts
 
@@ -20,18 +24,32 @@ router = Router("xAPI")
 
 VERSION_HEADER = "X-Experience-API-Version"
 _OURS = re.compile(r"/v1/courses/[^/]+/xapi(/|$)")
-_SENDER = needs("write", xapi=True) | {
+_SENDER = needs("submit", xapi=True) | {
     "parameters": [
         {"name": VERSION_HEADER, "in": "header", "required": True, "schema": {"type": "string", "enum": ["1.0.3"]}}
     ]
 }
-_Statements = Annotated[
-    list[Statement],
-    Field(max_length=MOST_PER_REQUEST),
-    BeforeValidator(
-        lambda body: [body] if isinstance(body, dict) else body, json_schema_input_type=Statement | list[Statement]
-    ),
-]
+_FEW_STATEMENTS = 50  # checking more would hold up the event loop
+
+
+def _listed(body: Any) -> list[Any]:
+    """Each statement is checked by itself later, and only as far as it bears on an answer."""
+    statements = [body] if isinstance(body, dict) else body
+    if not isinstance(statements, list):
+        raise ValueError("send a statement, or an array of them")
+    if len(statements) > MOST_PER_REQUEST:
+        raise ValueError(f"it can hold at most {MOST_PER_REQUEST:,} statements")
+    return statements
+
+
+def _single(body: Any) -> dict[str, Any]:
+    if not isinstance(body, dict):
+        raise ValueError("send one statement, as a JSON object")
+    return body
+
+
+_Statements = Annotated[list[Any], PlainValidator(_listed, json_schema_input_type=Statement | list[Statement])]
+_Statement = Annotated[dict[str, Any], PlainValidator(_single, json_schema_input_type=Statement)]
 
 
 class VersionHeader:
@@ -57,25 +75,29 @@ class VersionHeader:
         return await self._app(scope, receive, with_version)
 
 
-async def _take(call: Call, course: str, statements: Sequence[Statement]) -> list[str]:
+async def _take(call: Call, course: str, statements: Sequence[Any]) -> list[str]:
     version = call.headers.get(VERSION_HEADER)
     if not re.fullmatch(r"[12]\.0(\.\d+)?", version or ""):
         raise UnreadableError(
             f"The header {VERSION_HEADER} is {shown(version) if version else 'missing'}. Send 1.0.3 or 2.0.0."
         )
-    post, ids = as_post(course, statements)
-    try:
-        await call.services.ingest.post(post)
-    except ConflictError as error:
-        raise ConflictError(
-            f"The statement {error.faults[0]['value']} is stored with other content. Nothing was stored."
-        ) from None
+    read = partial(read_batch, course, statements, call.actor, append_only=not call.grant.allows("write"))
+    post, ids, fault = read() if len(statements) <= _FEW_STATEMENTS else await call.in_thread(read)
+    assert post.statements
+    if fault and not (post.responses or post.statements.voids):  # refusing it costs no other statement
+        place, error = fault
+        raise invalid(error, within=("body", place) if len(statements) > 1 else ("body",))
+    entry = await call.services.ingest.post(post, call.sender)
+    # Open edX takes a 409 to mean that the whole batch is stored, and Moodle that none of it is.
+    has_news = entry.fates[Fate.NEW] or entry.regraded or len(post.responses) < len(statements)
+    if entry.conflicts and not (has_news or post.append_only):
+        raise ConflictError(f"The statement {entry.conflicts[0]} is stored with other content. Nothing was stored.")
     return ids
 
 
 @router.post(f"{COURSE}/xapi/statements", openapi_extra=_SENDER)
 async def post_statements(call: Call, course: CourseName, body: Annotated[_Statements, Body()]) -> list[str]:
-    """Take one statement or an array, whole or not at all. The reply has each one's id."""
+    """Take one statement or an array. The reply has each one's id."""
     return await _take(call, course, body)
 
 
@@ -84,14 +106,14 @@ async def put_statement(
     call: Call,
     course: CourseName,
     statementId: uuid.UUID,  # noqa: N803
-    body: Annotated[Statement, Body()],
+    body: Annotated[_Statement, Body()],
 ) -> Response:
     """Take one statement under the given id."""
-    if body.id not in (None, statementId):
+    if str(body.get("id") or statementId).lower() != str(statementId):
         raise UnreadableError(
-            f"The statement's id is {body.id}, and statementId is {statementId}. They must be the same."
+            f"The statement's id is {shown(body['id'])}, and statementId is {statementId}. They must be the same."
         )
-    await _take(call, course, [body.model_copy(update={"id": statementId})])
+    await _take(call, course, [body | {"id": str(statementId)}])
     return Response(status_code=204)
 
 

@@ -57,6 +57,9 @@ def import_file(
     question_prefix: Prefix = None,
     same_questions: Annotated[bool, typer.Option("--same-questions", help="Its `Q. 1` is the course's.")] = False,
     order: Annotated[Literal["before", "after"] | None, typer.Option(help="Where rows without times go.")] = None,
+    same_day: Annotated[
+        Literal["repeats", "new"] | None, typer.Option(help="What rows are whose day has such responses already.")
+    ] = None,
     on_conflict: Annotated[OnConflict | None, typer.Option(help="For a mark that has changed.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -72,7 +75,7 @@ def import_file(
     result = cast(ImportResult, result_of(job))
     if not as_json:
         _print(result)
-        if not dry_run and (result["accepted"] or result["updated"]):
+        if not dry_run and (result["accepted"] or result["updated"] or result.get("merges")):
             print(f"To undo it: knowtrace imports undo {course} {job['id']}")
     raise typer.Exit(3 if result["rejected"] else 0)
 
@@ -88,6 +91,10 @@ def _print(result: ImportResult) -> None:
         print_table(
             names, [[", ".join(v) if isinstance(v := row[name], list) else v for name in names] for row in preview]
         )
+    if merges := result.get("merges"):
+        print()
+        rows = [(each["alias"], each["responses"], each["id"]) for each in merges]
+        print_table([f"merged {merges[0]['of']}", "responses", "into"], rows)
     if lines := result["rejected_lines"][:_MOST_LINES]:
         print()
         print_table(
@@ -129,6 +136,8 @@ def undo(context: typer.Context, course: CourseName, number: Annotated[int, type
     remote = connect(context).course(course)
     result = cast(UndoResult, result_of(follow(remote, remote.start_undo(number))))
     print("It is undone. Responses removed: {removed:,}. Changes reversed: {restored:,}.".format(**result))
+    if kept := result.get("kept"):
+        print(f"Responses that stay, since another import has them too: {kept:,}.")
 
 
 def export(

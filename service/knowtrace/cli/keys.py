@@ -8,22 +8,25 @@ import typer
 from knowtrace.cli.output import AsJson, connect, minute, print_json, print_table
 from knowtrace.replies import Scope
 
-app = typer.Typer(no_args_is_help=True, help="Create, list and revoke keys.")
+app = typer.Typer(no_args_is_help=True, help="Create, list, confirm and revoke keys.")
 
 
 @app.command()
 def create(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="Who or what will use the key.")],
-    scope: Annotated[list[str], typer.Option(help="read, write, metrics or admin. Repeatable.")],
+    scope: Annotated[list[str], typer.Option(help="read, write, submit, metrics or admin. Repeatable.")],
     course: Annotated[list[str] | None, typer.Option(help="Limit the key to this course. Repeatable.")] = None,
     group: Annotated[
         list[str] | None, typer.Option(help="For a teacher: only this group's students. Repeatable.")
     ] = None,
+    expires_at: Annotated[str | None, typer.Option(help="When it stops working, as 2027-07-31.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
-    created = connect(context).create_key(name, cast(list[Scope], scope), course or None, group or None)
+    created = connect(context).create_key(
+        name, cast(list[Scope], scope), course or None, group or None, expires_at=expires_at
+    )
     if as_json:
         return print_json(created)
     print(f"Key {created['id']} is shown this once:", file=sys.stderr)
@@ -45,11 +48,26 @@ def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
             ",".join(key["courses"] or ["(all)"]),
             ",".join(key["groups"] or ["(all)"]),
             minute(key["created_at"]),
+            minute(key["last_used_at"]),
+            minute(key["expires_at"]),
+            minute(key["suspended_at"]),
             minute(key["revoked_at"]),
         )
         for key in keys
     ]
-    columns = ["id", "name", "key", "scopes", "courses", "groups", "created", "revoked"]
+    columns = [
+        "id",
+        "name",
+        "key",
+        "scopes",
+        "courses",
+        "groups",
+        "created",
+        "last used",
+        "expires",
+        "suspended",
+        "revoked",
+    ]
     return print_table(
         columns, rows, "There is only the admin key. Make another: knowtrace keys create NAME --scope read"
     )
@@ -62,3 +80,14 @@ def revoke(
     """Revoke a key, on every server."""
     connect(context).revoke_key(key_id)
     print(f"Key {key_id} is revoked.")
+
+
+@app.command()
+def confirm(
+    context: typer.Context, key_ids: Annotated[list[int], typer.Argument(metavar="ID...", help="From `keys list`.")]
+) -> None:
+    """Let keys that were restored from a backup work again. Leave out any that was revoked after the backup."""
+    client = connect(context)
+    for key_id in key_ids:
+        key = client.confirm_key(key_id)
+        print(f"Key {key_id} {'stays revoked' if key['revoked_at'] else 'is confirmed'}.")

@@ -27,18 +27,46 @@ def backup(file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file
     print(f"Wrote {printable(str(file))}. It holds students' data, and not the admin key.", file=sys.stderr)
 
 
-def restore(file: File) -> None:
+def restore(
+    file: File,
+    erasures_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE_OR_URL", help="A newer database or backup, whose erasures and revocations to repeat."
+        ),
+    ] = None,
+    keep_keys: Annotated[bool, typer.Option("--keep-keys", help="Do not suspend the keys, as for a move.")] = False,
+) -> None:
     """Fill an empty database, SQLite or PostgreSQL, from a backup."""
     from knowtrace import backup
     from knowtrace.settings import load_settings
 
     with progress_bar("Restoring") as show:
-        backup.restore(load_settings(), file, lambda table: show(f"Restoring {table}", None))
-    print("Restored.", file=sys.stderr)
+        suspended, carried = backup.restore(
+            load_settings(),
+            file,
+            lambda table: show(f"Restoring {table}", None),
+            keep_keys=keep_keys,
+            erasures_from=erasures_from,
+        )
+    notes = ["Restored."]
+    if carried:
+        notes.append(
+            "Students erased again: {:,}. Courses erased again: {:,}. Keys revoked again: {:,}.".format(*carried)
+        )
+    elif not keep_keys:
+        notes.append(
+            "Whoever was erased after the backup is back. To repeat those erasures, restore with --erasures-from."
+        )
+    if suspended:
+        notes.append(
+            f"Keys suspended: {suspended:,}. See `knowtrace keys list`, then run `knowtrace keys confirm ID...`."
+        )
+    print(*notes, sep="\n", file=sys.stderr)
 
 
 def audit(context: typer.Context, course: Within = None, limit: int = 50, as_json: AsJson = False) -> None:
-    """List what has lately been done with admin keys."""
+    """List what admins have lately done, and every regrade, void and change of groups."""
     entries = connect(context).audit(course, limit)
     if as_json:
         return print_json(entries)
@@ -56,11 +84,22 @@ def export(context: typer.Context, student: str, course: Within = None) -> None:
 
 
 @students.command()
-def erase(context: typer.Context, student: str, course: Within = None, yes: Yes = False) -> None:
-    """Erase a student for good, under every alias."""
-    if not yes:
-        typer.confirm(f"Erase {student!r} from {course or 'every course'} for good?", abort=True)
-    _print(connect(context).erase_student(student, course))
+def erase(
+    context: typer.Context,
+    student: str,
+    course: Within = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show whom it would erase, and change nothing.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Erase a student for good, under every alias that their course has for them."""
+    client = connect(context)
+    if dry_run or not yes:
+        preview = client.erase_student(student, course, dry_run=True)
+        _print(preview)
+        if dry_run:
+            return
+        typer.confirm("Erase for good?" if preview["found"] else "Bar this id's past responses anyway?", abort=True)
+    _print(client.erase_student(student, course))
 
 
 def erase_course(context: typer.Context, course: CourseName, yes: Yes = False) -> None:
@@ -74,9 +113,13 @@ def erase_course(context: typer.Context, course: CourseName, yes: Yes = False) -
 
 
 def _print(erased: Erasure) -> None:
-    print(f"Erased from: {', '.join(erased['courses']) or 'no course, as none knew this id'}.")
-    print(
-        "Responses: {responses:,}. Versions: {deleted_versions}. Imports cancelled: {cancelled_imports}.".format(
-            **erased
-        )
-    )
+    print(erased["message"])
+    if rows := erased["students"]:
+        cells = [(each["course"], each["student_id"], ", ".join(each["aliases"]), each["responses"]) for each in rows]
+        print_table(["course", "student", "aliases", "responses"], cells)
+    if erased["found"]:
+        print(f"Responses: {erased['responses']:,}. Versions that hold their rows: {erased['deleted_versions']}.")
+    if erased["cancelled_imports"]:
+        print(f"Imports cancelled: {erased['cancelled_imports']}.")
+    if erased["unfinished_imports"]:
+        print(f"Unfinished imports, which will leave this id out: {erased['unfinished_imports']}.")

@@ -45,7 +45,7 @@ def delete(context: typer.Context, course: CourseName, number: Number) -> None:
 def add(
     context: typer.Context, course: CourseName, main: str, others: list[str], questions: OfQuestions = False
 ) -> None:
-    """Make OTHERS aliases of MAIN. Their histories merge, which cannot be undone."""
+    """Make OTHERS aliases of MAIN. Their histories merge, which `aliases undo` takes back."""
     receipt = connect(context).course(course).put_aliases(**{"questions" if questions else "students": {main: others}})
     print("New aliases: {created}. Responses moved: {moved:,}, of which duplicates: {duplicates:,}.".format(**receipt))
 
@@ -67,4 +67,11 @@ def list_aliases(
 def remove(context: typer.Context, course: CourseName, alias: str, questions: OfQuestions = False) -> None:
     """Let an alias stand for itself again. What has been stored under it stays with the main id."""
     connect(context).course(course).delete_alias(alias, "question" if questions else "student")
-    print("The alias is removed.")
+    print("The alias is removed. What was stored under it stays with the main id.")
+
+
+@aliases.command()
+def undo(context: typer.Context, course: CourseName, alias: str, questions: OfQuestions = False) -> None:
+    """Undo a merge: the alias stands for itself again, and takes back all that came under it."""
+    removed = connect(context).course(course).delete_alias(alias, "question" if questions else "student", undo=True)
+    print(f"The merge is undone. Responses that went back: {removed['responses']:,}.")

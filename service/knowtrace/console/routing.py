@@ -3,22 +3,27 @@
 import hashlib
 import hmac
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, NamedTuple, NotRequired, TypedDict, get_args, get_origin
 from urllib.parse import parse_qs, urlencode
 
 from fastapi import Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import TypeAdapter, ValidationError
 from starlette.routing import BaseRoute, Route
 
-from knowtrace.api.audit import audited
 from knowtrace.api.problems import invalid
-from knowtrace.api.routing import Call
+from knowtrace.api.routing import THREADED_BYTES, Call
 from knowtrace.console.rendering import templates
-from knowtrace.errors import ForbiddenError, KnowtraceError, UnauthorizedError
+from knowtrace.errors import (
+    ForbiddenError,
+    KnowtraceError,
+    TooManyError,
+    TooSlowError,
+    UnauthorizedError,
+    UnavailableError,
+)
 from knowtrace.replies import Scope
 
 COOKIE = "knowtrace_session"
@@ -33,6 +38,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_REFUSAL_HEADERS = {kind.status: kind.headers for kind in (TooSlowError, TooManyError, UnavailableError)}
 
 
 class Page(NamedTuple):
@@ -61,11 +67,12 @@ def page[Handler: Callable[..., Any]](
             if scope:
                 call.scope["grant"] = await call.services.keys.resume(call.cookies.get(COOKIE, ""))
                 call.grant.require(scope, call.path_params.get("course"), teachers=teachers)
+            call.hold(THREADED_BYTES)
             sent = parse_qs(call.url.query, errors="replace")
             if method == "POST":
                 if "query" not in fields:
-                    async for form in call.chunks(_MOST_FORM_BYTES, "The form is too large.", _MOST_FORM_BYTES + 1):
-                        sent |= parse_qs(form.decode(errors="replace"))
+                    form = await call.whole_body(_MOST_FORM_BYTES, "The form is too large.")
+                    sent |= parse_qs(form.decode(errors="replace"))
                 _refuse_forgery(
                     call, call.headers.get("x-csrf-token") or sent.get("csrf", [""])[0], signed_in=bool(scope)
                 )
@@ -77,16 +84,12 @@ def page[Handler: Callable[..., Any]](
             except ValidationError as error:
                 raise invalid(error) from None
             is_async = inspect.iscoroutinefunction(handler)
-            work: Callable[[], Awaitable[Page | Response]] = (
-                partial(handler, **arguments) if is_async else partial(run_in_threadpool, handler, **arguments)
+            work: Callable[[], Coroutine[Any, Any, Page | Response]] = (
+                partial(handler, **arguments) if is_async else partial(call.in_thread, handler, **arguments)
             )
-            weight = call.services.load.take(call, needs_thread=True) if "query" not in fields else 0
-            try:
-                if scope == "admin" and method == "POST":
-                    return await audited(call.database, call.grant.key_id, handler.__name__, arguments, work)
-                return await work()
-            finally:
-                call.services.load.release(weight)
+            if scope == "admin" and method == "POST":
+                return await call.audited(handler.__name__, arguments, work)
+            return await work()
 
         async def endpoint(request: Request) -> Response:
             call = Call(request.scope, request.receive)
@@ -99,8 +102,10 @@ def page[Handler: Callable[..., Any]](
                 )
             except KnowtraceError as error:
                 result = Page("error", {"error": error}, error.status)
-            response = await run_in_threadpool(_rendered, call, result) if isinstance(result, Page) else result
-            response.headers.update(_HEADERS | ({"Retry-After": "1"} if response.status_code == 503 else {}))
+            finally:
+                call.release()
+            response = await call.in_thread(_rendered, call, result) if isinstance(result, Page) else result
+            response.headers.update(_HEADERS | _REFUSAL_HEADERS.get(response.status_code, {}))
             return response
 
         ROUTES.append(Route(path, endpoint, methods=[method], name=f"console {handler.__name__}"))

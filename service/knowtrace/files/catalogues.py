@@ -4,12 +4,12 @@ from functools import lru_cache, partial
 
 import polars as pl
 
-from knowtrace.errors import InvalidError
+from knowtrace.errors import InvalidError, shown
 from knowtrace.fields import MOST_ID_BYTES, MOST_PATH_NODES, MOST_TAGS, checked_id
 from knowtrace.files.cells import id_faults, is_missing, list_of, outcome_of
 from knowtrace.files.problems import Kind, Problems
 from knowtrace.files.recognition import Reading
-from knowtrace.inputs import Mention, ReadOptions
+from knowtrace.inputs import Mention, ReadOptions, too_many_skills
 
 type Check = tuple[Kind, pl.Expr, str, str | None]
 _LISTS = {"skills": MOST_TAGS, "skill": MOST_TAGS, "path": MOST_PATH_NODES, "groups": MOST_TAGS, "aliases": MOST_TAGS}
@@ -111,6 +111,8 @@ class Catalogue:
         for name, found in (("groups", self.groups), ("aliases", self.aliases)):
             for subject, text in block.select(_SUBJECTS[holds], name).rows() if name in places else ():
                 found[subject] = tuple(dict.fromkeys((*found.get(subject, ()), *(self._lists[name](text) or ()))))
+                if len(found[subject]) > MOST_TAGS:
+                    raise InvalidError(f"The rows of {shown(subject)} give it more than {MOST_TAGS} {name}.")
         return block
 
     def _take_questions(self, block: pl.DataFrame) -> None:
@@ -125,6 +127,8 @@ class Catalogue:
                 if set(old.skills or ()) != set(new.skills or ()) and self._reading.layout.holds == "responses":
                     self.with_differing_skills.add(row[0])
                 skills = new.skills if old.skills is None else tuple(dict.fromkeys((*old.skills, *(new.skills or ()))))
+                if len(skills or ()) > MOST_TAGS:
+                    raise too_many_skills(row[0])
                 self.questions[row[0]] = new._replace(skills=skills, path=old.path or new.path)
 
     def _new_mention(self, skills: str, skill: str, path: str, stated: bool | None, retired: bool | None) -> Mention:

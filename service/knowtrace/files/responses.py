@@ -52,6 +52,10 @@ class Responses:
     def __init__(self, reading: Reading, options: ReadOptions, folder: Path | None, problems: Problems) -> None:
         self.catalogue, self.problems = Catalogue(reading, options, problems), problems
         self.rows, self.timed, self.unnamed_rows = 0, False, 0
+        self.dates_only = True
+        """No row has a time of day."""
+        self._has_bare_rows = False  # with neither an id nor a time
+        self._dated_digest = hashlib.sha256(f"dated {options.question_prefix or ''}".encode())
         self._reading, self._options, self._digest = (
             reading,
             options,
@@ -92,6 +96,12 @@ class Responses:
         self.students, self.questions = list(self._students), list(self._questions)
         del self._students, self._questions
         self.fingerprint = self._digest.hexdigest()
+        """It tells apart files that have no times."""
+        is_dated = self.timed and self.dates_only and self.unnamed_rows
+        self.dated_fingerprint = self._dated_digest.hexdigest() if is_dated else None
+        """The same for a file that has dates, and rows without ids."""
+        self.has_rows_without_time_of_day = bool(is_dated or (self.timed and self._has_bare_rows))
+        """It has dates or times, and rows with neither an id nor a time of day."""
         if self._reading.layout is SCORE_MATRIX and "student_id" not in self._reading.places:
             self.students = [f"{self.fingerprint[:8]} row {number}" for number in self.students]
 
@@ -228,11 +238,17 @@ class Responses:
         )
         self.rows, self.unnamed_rows = self.rows + len(rows), self.unnamed_rows + rows["response_id"].null_count()
         self.timed = self.timed or rows["day_first"].null_count() + rows["month_first"].null_count() < 2 * len(rows)
+        moment = pl.coalesce("day_first", "month_first")
+        self._has_bare_rows |= rows.select((moment.is_null() & pl.col("response_id").is_null()).any()).item()
+        if self.dates_only:
+            local = pl.from_epoch((moment * 1000).cast(pl.Int64), "ms").dt.replace_time_zone("UTC")
+            local = local.dt.convert_time_zone(self._options.timezone or "UTC")
+            self.dates_only = rows.select((local == local.dt.truncate("1d")).all()).item()
+        content = ("student_id", "question_id", (pl.coalesce("share", "outcome") * 1e6).round().cast(pl.Int64))
         if not self.timed:
-            mark = (pl.coalesce("share", "outcome") * 1e6).round().cast(pl.Int64)
-            self._digest.update(
-                block.select("student_id", "question_id", mark).write_csv(include_header=False).encode()
-            )
+            self._digest.update(block.select(*content).write_csv(include_header=False).encode())
+        if self.dates_only:
+            self._dated_digest.update(block.select(*content, moment).write_csv(include_header=False).encode())
         counts = np.bincount(rows["student"], minlength=len(self._students))
         self._per_student = counts + np.pad(self._per_student, (0, len(counts) - len(self._per_student)))
         stored, students = rows.write_ipc(None, compression="lz4").getvalue(), counts.nonzero()[0]

@@ -11,27 +11,26 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import date, time
-from functools import lru_cache, partial
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple, Protocol, cast
 
 import polars as pl
-import python_calamine
 
 from knowtrace.errors import InvalidError, shown
 from knowtrace.files.cells import as_json
+from knowtrace.files.workbook import Sheet, as_text
 from knowtrace.inputs import MOST_FILE_BYTES, TOO_LARGE, ReadOptions
 
 MOST_LINE_BYTES = 1_000_000
-_MOST_SHEET_BYTES = 500 * 2**20
+_MOST_COLUMNS = 20_000
 _BLOCK_CHARACTERS = 8 * 2**20
 _BLOCK_CELLS = 500_000
+_BLOCK_LINES = 200_000
 _SAMPLE_ROWS = 200
 _SEPARATORS = "\t;,|"
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile, python_calamine.CalamineError)
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
 
 type Row = tuple[int, Sequence[str]]
 """A line number, and the cells."""
@@ -118,19 +117,9 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def _frames(rows: Iterable[Row], header: Row, wanted: Mapping[str, int]) -> Iterator[pl.DataFrame]:
-    below = (row for row in rows if row[0] > header[0])
+    below = (row for row in rows if row[0] > header[0] and row[1])
     for some in itertools.batched(below, _BLOCK_CELLS // len(header[1]) + 1):
         yield _frame(some, wanted)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value)) if abs(value) < 1e15 else f"{value:E}"  # a spreadsheet keeps 15 digits
-    if isinstance(value, list | dict):
-        return json.dumps(value)
-    return value.isoformat() if isinstance(value, date | time) else "" if value is None else str(value)
 
 
 class _Text:
@@ -142,12 +131,22 @@ class _Text:
         if not self._text.closed:
             self._text.detach()  # the file is the caller's to close
 
+    def _read(self, size: int) -> str:
+        """About so many characters, up to the end of a line. Fewer where the lines are short, since a line takes far
+        more memory than its characters."""
+        parts, lines = [], 0
+        while size > 0 and lines < _BLOCK_LINES and (part := self._text.read(min(size, _BLOCK_LINES))):
+            parts.append(part)
+            size -= len(part)
+            lines += part.count("\n") or part.count("\r")
+        return "".join([*parts, self._text.readline(MOST_LINE_BYTES + 1)])
+
     def blocks(self, size: int = _BLOCK_CHARACTERS) -> Iterator[tuple[int, str, pl.Series]]:
         """From the start: the number of a block's first line, its text, and its lines."""
         self._text.seek(0)
         first = 1
         try:
-            while text := self._text.read(size) + self._text.readline(MOST_LINE_BYTES + 1):
+            while text := self._read(size):
                 self._report()
                 text = text.removeprefix("\ufeff") if first == 1 else text
                 plain = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
@@ -202,7 +201,12 @@ class _Delimited:
                 picked = {
                     name: pl.col("split").list.get(at, null_on_oob=True).fill_null("") for name, at in wanted.items()
                 }
-                yield frame.filter(pl.col("line") > header[0]).select("line", cells=cells.cast(pl.Int64), **picked)
+                filled = frame.with_columns(cells=cells.cast(pl.Int64)).filter(
+                    pl.col("line") > header[0], pl.col("cells") > 0
+                )
+                # Short lines below a wide header become full rows.
+                for some in filled.iter_slices(8 * _BLOCK_CELLS // len(wanted) + 1):
+                    yield some.select("line", "cells", **picked)
             else:
                 rows = _quoted(first, text, (more for _, more, _ in blocks), sample)
                 yield from _frames(rows, (header[0], [""] * width), wanted)
@@ -228,14 +232,22 @@ class JsonLines:
 
     def __init__(self, text: _Text) -> None:
         self._text, self._decode = text, json.JSONDecoder(parse_int=str, parse_float=str).decode
-        self._names = list(dict.fromkeys(name for _, fields in self._objects() for name in fields or ()))
+        names: dict[str, Any] = {}
+        for line, fields in self._objects():
+            names |= fields or {}
+            if len(names) > _MOST_COLUMNS:
+                raise InvalidError(f"By line {line:,}, the objects have more than {_MOST_COLUMNS:,} different fields.")
+        self._names = list(names)
 
     def _objects(self) -> Iterator[tuple[int, dict[str, Any] | None]]:
         """None for a line that is not an object."""
         for first, _, lines in self._text.blocks():
-            for line, text in enumerate(lines.to_list(), first):
+            filled = (lines.str.strip_chars() != "").arg_true()
+            for line, text in zip(
+                (filled.cast(pl.Int64) + first).to_list(), lines.gather(filled).to_list(), strict=True
+            ):
                 try:
-                    fields = self._decode(text) if text.strip() else {}
+                    fields = self._decode(text)
                     if "\\ud" in text.lower():
                         json.dumps(fields, ensure_ascii=False).encode()  # half of a surrogate pair fails
                 except ValueError, RecursionError:
@@ -247,7 +259,7 @@ class JsonLines:
     def _rows(self) -> Iterator[Row]:
         for line, fields in self._objects():
             broken = [""] * len(self._names) + ["no object"]
-            yield line, broken if fields is None else [_as_text(fields.get(name)) for name in self._names]
+            yield line, broken if fields is None else [as_text(fields.get(name)) for name in self._names]
 
     def samples(self) -> list[Sample]:
         return [Sample([(0, self._names), *itertools.islice(self._rows(), _SAMPLE_ROWS)])]
@@ -268,23 +280,12 @@ class _Workbook:
     format = "workbook"
 
     def __init__(self, file: IO[bytes], name: str | None, progress: Callable[[float], None]) -> None:
-        if (
-            zipfile.is_zipfile(file)
-            and sum(each.file_size for each in zipfile.ZipFile(file).infolist()) > _MOST_SHEET_BYTES
-        ):
-            raise InvalidError("The workbook holds more than 500 MB when it is unpacked. Save it as CSV.")
-        file.seek(0)
-        book = python_calamine.CalamineWorkbook.from_filelike(cast(Any, file))
-        sheet = lru_cache(1)(partial(book.get_sheet_by_name, load_merged_cells=False))
-        filled = [each for each in book.sheet_names if each == name or (not name and sheet(each).height)]
-        if len(filled) != 1:
-            raise InvalidError(f"Name one of the workbook's sheets in the option sheet: {shown(book.sheet_names)}.")
-        self._sheet, self._progress = sheet(filled[0]), progress
+        self._sheet, self._progress = Sheet(file, name), progress
 
     def _rows(self) -> Iterator[Row]:
-        for line, cells in enumerate(self._sheet.iter_rows() if self._sheet.height else (), 1):
-            self._progress(line / (self._sheet.total_height + 1))
-            yield line, list(map(_as_text, cells))
+        for line, cells, share in self._sheet.rows():
+            self._progress(share)
+            yield line, cells
 
     def samples(self) -> list[Sample]:
         return [Sample(list(itertools.islice(self._rows(), _SAMPLE_ROWS)))]

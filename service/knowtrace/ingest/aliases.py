@@ -1,75 +1,115 @@
-"""Declaring that several ids are one student, or one question. Their histories merge for good."""
+"""Declaring that several ids are one student, or one question, and taking that back."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from knowtrace.errors import ConflictError, InvalidError, NotFoundError, shown
-from knowtrace.fields import DAY_S
-from knowtrace.ingest.corrections import amend, with_mark
-from knowtrace.ingest.questions import absorb_questions
+from knowtrace.ingest import merging
+from knowtrace.ingest.merging import Joining, Leaving, Merge
+from knowtrace.ingest.students import still_erased
 from knowtrace.inputs import AliasesIn
-from knowtrace.replies import Alias, AliasPage, AliasReceipt
-from knowtrace.store import Connection, Database, aliases, catalogue, courses, jobs, responses, students
-from knowtrace.store.aliases import Kind
+from knowtrace.replies import Alias, AliasPage, AliasReceipt, MergedAlias, RemovedAlias
+from knowtrace.store import Connection, Database, aliases, courses, effects, jobs
+from knowtrace.store.aliases import AliasRow, Kind
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.responses import Marked, mark_of
+from knowtrace.store.effects import Effect
+
+type Wishes = Sequence[tuple[str, Sequence[str]]]
+"""Main ids, each with its aliases."""
+
+EFFECTS: dict[Kind, Effect] = {"student": Effect.STUDENT_ALIAS, "question": Effect.QUESTION_ALIAS}
+
+
+class Declared(NamedTuple):
+    course: CourseRow
+    """With its counters moved on. The caller saves them."""
+    receipt: AliasReceipt
+    merged: list[MergedAlias]
+    """The new aliases that were students or questions of their own."""
 
 
 def put_aliases(database: Database, course_name: str, wish: AliasesIn) -> AliasReceipt:
-    wishes: dict[Kind, list[tuple[str, Sequence[str]]]] = {
-        "student": [(each["student_id"], each["aliases"]) for each in wish.get("students") or ()],
-        "question": [(each["question_id"], each["aliases"]) for each in wish.get("questions") or ()],
-    }
-    tally: Counter[str] = Counter()
+    of_students = [(each["student_id"], each["aliases"]) for each in wish.get("students") or ()]
+    of_questions = [(each["question_id"], each["aliases"]) for each in wish.get("questions") or ()]
     with database.write() as connection:
         course, _ = courses.lock_or_create(connection, course_name)
-        if job := jobs.unfinished_transfer(connection, course):
-            raise ConflictError(
-                f"Job {job} is importing into the course, or deleting from it. Send this again when it has ended."
-            )
-        for kind, some in wishes.items():
-            course, _ = declare(connection, course, kind, some, tally)
+        _require_no_transfer(connection, course)
+        course, receipt, _ = declare(connection, course, "student", of_students)
+        course, more, _ = declare(connection, course, "question", of_questions)
         courses.save_counters(connection, course)
-    return AliasReceipt(
-        created=tally["created"], unchanged=tally["unchanged"], moved=tally["moved"], duplicates=tally["duplicates"]
-    )
+    for name in ("created", "unchanged", "moved", "duplicates"):
+        receipt[name] += more[name]
+    return receipt
+
+
+def _require_no_transfer(connection: Connection, course: CourseRow) -> None:
+    if job := jobs.unfinished_transfer(connection, course):
+        raise ConflictError(
+            f"Job {job} is importing into the course, or deleting from it. Send this again when it has ended."
+        )
 
 
 def declare(
-    connection: Connection,
-    course: CourseRow,
-    kind: Kind,
-    wishes: Sequence[tuple[str, Sequence[str]]],
-    tally: Counter[str],
-) -> tuple[CourseRow, list[str]]:
-    """Each wish is a main id and its aliases. Returns the course, which the caller saves, and the new aliases."""
-    known = aliases.resolve(connection, course, kind, [name for main, others in wishes for name in (main, *others)])
-    new: dict[str, str] = {}
+    connection: Connection, course: CourseRow, kind: Kind, wishes: Wishes, import_id: int | None = None
+) -> Declared:
+    """Declare aliases and merge their histories. Erased students are left out. `import_id` is None for a request."""
+    receipt = AliasReceipt(created=0, unchanged=0, moved=0, duplicates=0)
+    names = [name for main, others in wishes for name in (main, *others)]
+    if kind == "student" and (erased := still_erased(connection, course, names)):
+        allowed = [(main, others) for main, others in wishes if erased.isdisjoint((main, *others))]
+        receipt["erased"] = len(wishes) - len(allowed)
+        wishes = allowed
+    new = _new_aliases(kind, wishes, aliases.resolve(connection, course, kind, names), course.last_alias)
+    listed = [alias for _, others in wishes for alias in others]
+    receipt["created"], receipt["unchanged"] = len(new), len(listed) - len(new)
+    given = {alias: effects.change(alias not in new, True) for alias in listed}
+    course = effects.record(connection, course, import_id, EFFECTS[kind], given)
+    if not new:
+        return Declared(course, receipt, [])
+
+    inherited = aliases.find(connection, course, kind, new, by="main").values()
+    carried: dict[str, set[int]] = {}
+    for row in inherited:
+        carried.setdefault(row.main, set()).add(row.number)
+    joining = [Joining(row, carried.get(name, ())) for name, row in new.items()]
+    course = course._replace(aliases=course.aliases + len(new), last_alias=course.last_alias + len(new))
+    merge = merging.merge_students if kind == "student" else merging.merge_questions
+    course, merges = merge(connection, _with_news(course, kind), joining)
+    rows = [*new.values(), *(row._replace(main=new[row.main].main) for row in inherited)]
+    aliases.put(connection, course.id, kind, rows, {name: each.as_json() for name, each in merges.items()})
+    receipt["moved"] = sum(each.responses for each in merges.values() if each.main is not None)
+    receipt["duplicates"] = sum(len(each.repeated) for each in merges.values())
+    merged = [
+        MergedAlias(of=kind, id=new[name].main, alias=name, responses=each.responses)
+        for name, each in merges.items()
+        if each.own is not None
+    ]
+    return Declared(course, receipt, merged)
+
+
+def _new_aliases(kind: Kind, wishes: Wishes, known: Mapping[str, str], last_number: int) -> dict[str, AliasRow]:
+    """The rows for the aliases that are not `known` yet, each leading straight to its main id."""
+    declared_for: dict[str, str] = {}
+    leads_to: dict[str, str] = {}
 
     def main_of(name: str) -> str:
         name = known.get(name, name)
-        while name in new:
-            name = new[name]
+        while name in leads_to:
+            name = leads_to[name]
         return name
 
-    for main, alias in ((main, alias) for main, others in wishes for alias in others):
-        if main_of(alias) == main_of(main):
-            tally["unchanged"] += 1
-        elif main_of(alias) != alias:  # two children who share an address by mistake must not become one
-            raise ConflictError(
-                f"{shown(alias)} is an alias of {shown(main_of(alias))} already. If that is the same {kind} as "
-                f"{shown(main)}, name it as the alias; if not, delete the alias first. Nothing was changed."
-            )
-        else:
-            new[alias] = main_of(main)
-    if not new:
-        return course, []
-    mains = {alias: main_of(alias) for alias in new}
-    inherited = aliases.leading_to(connection, course, kind, mains)
-    aliases.put(connection, course.id, kind, mains | {each: mains[old] for old in inherited for each in inherited[old]})
-    tally["created"] += len(mains)
-    course = _with_news(course._replace(aliases=course.aliases + len(mains)), kind)
-    return (_merge_students if kind == "student" else _merge_questions)(connection, course, mains, tally), list(mains)
+    for main, others in wishes:
+        for alias in others:
+            if main_of(alias) == main_of(main):
+                continue
+            if main_of(alias) != alias:  # two children who share an address by mistake must not become one
+                raise ConflictError(
+                    f"{shown(alias)} is an alias of {shown(main_of(alias))} already. If that is the same {kind} as "
+                    f"{shown(main)}, name it as the alias; if not, delete the alias first. Nothing was changed."
+                )
+            declared_for[alias], leads_to[alias] = main, main_of(main)
+    numbered = enumerate(declared_for.items(), last_number + 1)
+    return {alias: AliasRow(alias, main_of(alias), number, main) for number, (alias, main) in numbered}
 
 
 def _with_news(course: CourseRow, kind: Kind) -> CourseRow:
@@ -77,93 +117,71 @@ def _with_news(course: CourseRow, kind: Kind) -> CourseRow:
     return course.with_catalogue_reset() if kind == "question" else course.with_other_stamp()
 
 
-def _pairs(keys: Mapping[str, int], mains: Mapping[str, str]) -> tuple[dict[int, str], dict[int, int]]:
-    """The rows that only take their main id as their name, and those that go into another."""
-    keys, renamed, merged = dict(keys), {}, {}
-    for alias, main in mains.items():
-        if alias in keys and main in keys:
-            merged[keys[alias]] = keys[main]
-        elif alias in keys:
-            renamed[keys[alias]], keys[main] = main, keys[alias]
-    return renamed, merged
-
-
-def _merge_students(connection: Connection, course: CourseRow, mains: dict[str, str], tally: Counter[str]) -> CourseRow:
-    names = [*mains, *mains.values()]
-    keys, groups = students.keys_of(connection, course.id, names), students.groups_of(connection, course.id, names)
-    renamed, merged = _pairs(keys, mains)
-    students.rename(connection, course, renamed)
-    united: dict[str, list[int]] = {}
-    for alias in mains.keys() & keys.keys():
-        main = mains[alias]
-        united[main] = sorted({*united.get(main, groups.get(main, ())), *groups[alias]})
-    rows = responses.marked(connection, course.id, "student", {*merged, *merged.values()})
-    course = _move(
-        connection, course, rows, lambda row: row._replace(student=merged.get(row.student, row.student)), tally
-    )
-    students.delete(connection, merged)
-    students.set_groups(connection, course.id, students.keys_of(connection, course.id, united), united)
-    return course._replace(students=course.students - len(merged))
-
-
-def _merge_questions(
-    connection: Connection, course: CourseRow, mains: dict[str, str], tally: Counter[str]
-) -> CourseRow:
-    stored = catalogue.find_questions(connection, course.id, [*mains, *mains.values()])
-    renamed, merged = _pairs({name: row.number for name, row in stored.items()}, mains)
-    if merged:
-        rows = responses.marked_on(connection, course.id, {*merged, *merged.values()})
-        course = _move(
-            connection, course, rows, lambda row: row._replace(question=merged.get(row.question, row.question)), tally
-        )
-    return absorb_questions(connection, course, stored.values(), renamed, merged)
-
-
-def _move(
-    connection: Connection,
-    course: CourseRow,
-    rows: Iterable[Marked],
-    moved: Callable[[Marked], Marked],
-    tally: Counter[str],
-) -> CourseRow:
-    """A response that came under both ids is kept once, as an import would have kept it."""
-
-    def occasion(row: Marked) -> object:
-        exact = row.answered_at is not None and row.answered_at % DAY_S and mark_of(row) is not None
-        correct = course.counts_as_correct(row.verdict, row.score)
-        return (row.student, row.question, int(row.answered_at or 0), correct) if exact else row.stamp
-
-    pairs = [(row, moved(row)) for row in rows]
-    kept = Counter(occasion(old) for old, new in pairs if old == new)
-    seen: Counter[object] = Counter()
-    changes = []
-    for old, new in (pair for pair in pairs if pair[0] != pair[1]):
-        seen[occasion(old)] += 1
-        repeated = seen[occasion(old)] <= kept[occasion(new)]
-        kept[occasion(new)] += not repeated
-        changes.append((old, with_mark(new, None, None) if repeated else new))
-        tally.update(moved=mark_of(old) is not None, duplicates=repeated)
-    return amend(connection, course, [old for old, _ in changes], [new for _, new in changes])
-
-
-def withdraw(connection: Connection, course: CourseRow, kind: Kind, names: Sequence[str]) -> CourseRow:
+def withdraw(connection: Connection, course: CourseRow, kind: Kind, names: Collection[str]) -> CourseRow:
     """From now on the ids stand for themselves. What was stored under them stays where it is."""
-    return _with_news(
-        course._replace(aliases=course.aliases - aliases.delete(connection, course.id, kind, names)), kind
-    )
+    effects.forget(connection, course, EFFECTS[kind], names)
+    deleted = aliases.delete(connection, course.id, kind, names)
+    return _with_news(course._replace(aliases=course.aliases - deleted), kind)
 
 
-def delete_alias(database: Database, course_name: str, student_id: str | None, question_id: str | None) -> Alias:
+def remove(
+    connection: Connection, course: CourseRow, kind: Kind, alias: AliasRow, *, split: bool
+) -> tuple[CourseRow, int]:
+    """Remove one alias. With `split`, it takes along its history and the aliases that were declared for it, unless
+    release 0.1.0 merged it. Also returns how many responses it took."""
+    siblings = aliases.find(connection, course, kind, [alias.main], by="main").values()
+    stored = aliases.merges(connection, course.id, kind, alias.main) if split else {}
+    course = withdraw(connection, course, kind, [alias.name])
+    if alias.name not in stored:
+        children = [row for row in siblings if row.declared_for == alias.name]
+        aliases.put(connection, course.id, kind, [row._replace(declared_for=alias.declared_for) for row in children])
+        return course, 0
+    family = [alias]
+    for member in family:  # it grows as the loop finds children
+        family += [row for row in siblings if row.declared_for == member.name]
+    aliases.put(connection, course.id, kind, [row._replace(main=alias.name) for row in family[1:]])
+    merges = {name: Merge(**each) for name, each in stored.items()}
+    onward = [merges[row.name] for row in _ancestors(alias, siblings) if row.number > alias.number]
+    leaving = Leaving(alias, {row.number for row in family}, merges[alias.name], onward, list(merges.values()))
+    take_back = merging.split_student if kind == "student" else merging.split_question
+    course, count = take_back(connection, course, leaving)
+    for name, merge in merges.items():
+        if merge.as_json() != stored[name]:
+            aliases.set_merge(connection, course.id, kind, name, merge.as_json())
+    return course, count
+
+
+def _ancestors(alias: AliasRow, siblings: Collection[AliasRow]) -> Iterator[AliasRow]:
+    """The alias for which this one was declared, if it is one, and so on up to the main id."""
+    by_name = {row.name: row for row in siblings}
+    while parent := by_name.get(alias.declared_for):
+        yield (alias := parent)
+
+
+def delete_alias(
+    database: Database, course_name: str, student_id: str | None, question_id: str | None, *, undo: bool
+) -> RemovedAlias:
     if (student_id is None) == (question_id is None):
         raise InvalidError("Give the alias as either student_id or question_id.")
     kind: Kind = "question" if student_id is None else "student"
     name = student_id or question_id or ""
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
-        if (main := aliases.main_of(connection, course, kind, name)) == name:
+        if not (alias := aliases.find(connection, course, kind, [name]).get(name)):
             raise NotFoundError(f"{shown(name)} is not an alias of a {kind}.")
-        courses.save_counters(connection, withdraw(connection, course, kind, [name]))
-    return Alias(of=kind, id=main, alias=name)
+        if undo:
+            _require_no_transfer(connection, course)
+            if name not in aliases.merges(connection, course.id, kind, alias.main):
+                raise ConflictError(
+                    f"{shown(name)} was merged by release 0.1.0, which kept no record of whose each response was. "
+                    "The merge cannot be undone; without undo, the alias can still be removed."
+                )
+        course, returned = remove(connection, course, kind, alias, split=undo)
+        courses.save_counters(connection, course)
+    removed = RemovedAlias(of=kind, id=alias.main, alias=name)
+    if undo:
+        removed["responses"] = returned
+    return removed
 
 
 def list_aliases(database: Database, course_name: str, kind: Kind, cursor: str, limit: int) -> AliasPage:

@@ -1,15 +1,15 @@
 """Looking at stored responses, and regrading or deleting them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from knowtrace.errors import InvalidError, NotFoundError, shown
-from knowtrace.fields import DAY_S
-from knowtrace.inputs import MarkIn, ResponseIn
+from knowtrace.inputs import MarkIn
 from knowtrace.replies import ResponsePage, StoredResponse, rfc3339
-from knowtrace.store import Connection, Database, aliases, catalogue, courses, responses, students
+from knowtrace.store import Connection, Database, aliases, catalogue, courses, effects, responses, statements, students
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.responses import NOBODY, Marked, ResponseRow, mark_of
+from knowtrace.store.effects import Effect
+from knowtrace.store.responses import Marked, ResponseRow, Source, mark_of
 
 
 def recount(
@@ -53,51 +53,18 @@ def amend(
     return recount(connection, course, outcomes(course, old), outcomes(course, new))
 
 
-def void(connection: Connection, course: CourseRow, ids: Collection[str]) -> CourseRow:
-    """Delete the responses with these ids, whether they have come yet or not."""
+def void(connection: Connection, course: CourseRow, ids: Collection[str]) -> tuple[CourseRow, list[int], int]:
+    """Delete the xAPI statements with these ids, whether they have come yet or not.
+
+    Returns the course, the stamps of the deleted responses, and how many of the ids belong to posts or files, which a
+    void does not reach.
+    """
     found = responses.marked(connection, course.id, "response_id", ids)
-    unknown = enumerate(sorted({*ids} - {row.response_id for row in found}), course.stamp + 1)
-    barred = [Marked(stamp, NOBODY, NOBODY, None, None, None, None, name, None) for stamp, name in unknown]
-    responses.put_marked(connection, course.id, barred)
-    live = [row for row in found if mark_of(row) is not None]
-    course = course._replace(stamp=course.stamp + len(barred))
-    return amend(connection, course, live, [with_mark(row, None, None) for row in live])
-
-
-def adopt(
-    connection: Connection,
-    course: CourseRow,
-    posted: Iterable[ResponseIn],
-    people: Mapping[str, str],
-    questions: Mapping[str, str],
-) -> list[int]:
-    """A sender can lag behind an import. Give each posted response's id to the imported row without one that has its
-    student, question, second and mark, and return the stamps of those. They are then no longer the import's to undo."""
-    late = [
-        (
-            people.get(each["student_id"], each["student_id"]),
-            questions.get(each["question_id"], each["question_id"]),
-            at,
-            each,
-        )
-        for each in posted
-        if (at := each.get("answered_at")) and at < course.imported_until + 1 and at % DAY_S
-    ]
-    if not late:
-        return []
-    keys = students.keys_of(connection, course.id, (student for student, *_ in late))
-    found = catalogue.find_questions(connection, course.id, (question for _, question, *_ in late))
-    free: dict[object, list[Marked]] = {}
-    for row in responses.marked(connection, course.id, "student", keys.values()):
-        if row.import_id and row.answered_at and not row.response_id:
-            free.setdefault((row.student, row.question, int(row.answered_at), mark_of(row)), []).append(row)
-    adopted = []
-    for student, question, at, response in late:
-        mark = response.get("correct") if response.get("score") is None else response.get("score")
-        if question in found and (rows := free.get((keys.get(student), found[question].number, int(at), mark))):
-            adopted.append(rows.pop(0)._replace(response_id=response.get("response_id"), import_id=None))
-    responses.put_marked(connection, course.id, adopted)
-    return [row.stamp for row in adopted]
+    reached = [row for row in found if row.source in (Source.XAPI, Source.UNKNOWN)]
+    statements.add_voided(connection, course.id, {*ids} - {row.response_id for row in reached})
+    live = [row for row in reached if mark_of(row) is not None]
+    course = amend(connection, course, live, [with_mark(row, None, None) for row in live])
+    return course, [row.stamp for row in live], len(found) - len(reached)
 
 
 def correct_response(database: Database, course_name: str, number: int, mark: MarkIn | None) -> StoredResponse:
@@ -109,6 +76,9 @@ def correct_response(database: Database, course_name: str, number: int, mark: Ma
             raise NotFoundError(f"{course_name!r} has no response number {number}. It may have been deleted.")
         (named,) = responses.named(connection, course.id, "stamp", [number])
         new = with_mark(old[0], mark.get("correct"), mark.get("score")) if mark else with_mark(old[0], None, None)
+        if mark:  # an admin has now given it too, so no undo removes it or restores its mark
+            new = new._replace(import_id=None)
+            effects.forget(connection, course, Effect.MARK, [str(number)])
         courses.save_counters(connection, amend(connection, course, old, [new], regraded=bool(mark)))
     return describe(course, named._replace(verdict=new.verdict, score=new.score) if mark else named)
 

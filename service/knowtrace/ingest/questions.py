@@ -1,14 +1,16 @@
 """The question catalogue."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from knowtrace.inputs import Mention, QuestionIn
+from knowtrace.fields import MOST_TAGS
+from knowtrace.inputs import NO_MENTION, Mention, QuestionIn, too_many_skills
 from knowtrace.replies import CatalogueReceipt, Question, QuestionPage, Skill, SkillPage
-from knowtrace.store import Connection, Database, aliases, catalogue, courses
+from knowtrace.store import Connection, Database, aliases, catalogue, courses, effects, imports
 from knowtrace.store.catalogue import QuestionRow
 from knowtrace.store.courses import CourseRow
+from knowtrace.store.effects import Change, Effect, change
 
 
 class Catalogued(NamedTuple):
@@ -16,8 +18,6 @@ class Catalogued(NamedTuple):
     """With its counters moved on. The caller saves them."""
     numbers: dict[str, int]
     receipt: CatalogueReceipt
-    edits: list[tuple[QuestionRow, QuestionRow]]
-    """Before and after."""
 
 
 def put_questions(database: Database, course_name: str, questions: Sequence[QuestionIn]) -> CatalogueReceipt:
@@ -40,38 +40,102 @@ def put_questions(database: Database, course_name: str, questions: Sequence[Ques
 def note_questions(
     connection: Connection, course: CourseRow, mentions: Sequence[tuple[str, Mention]], import_id: int | None = None
 ) -> Catalogued:
-    """Add or change the questions that are mentioned, by their main ids."""
+    """Add or change the questions that are mentioned, by their main ids. `import_id` is None for a request."""
     names = dict.fromkeys(name for name, _ in mentions)
     stored = catalogue.find_questions(connection, course.id, names)
     new = enumerate((name for name in names if name not in stored), course.next_question)
     rows = stored | {name: QuestionRow(number, name, [], False, [], False) for number, name in new}
-    tagged = [
-        (name, each)
-        for name, each in mentions
-        if each.skills is not None and (each.stated or not rows[name].skills_stated)
+    mentions = [
+        (name, each) for name, each in mentions if each != NO_MENTION and not (each.only_if_new and name in stored)
     ]
-    skills = catalogue.number_skills(
-        connection, course.id, [skill for _, each in tagged for skill in each.skills or ()]
-    )
-    for name, mention in tagged:
-        row = rows[name]
-        numbers = {skills[skill] for skill in mention.skills or ()}.union(() if mention.stated else row.skills)
-        rows[name] = QuestionRow(*row[:2], sorted(numbers), mention.stated or row.skills_stated, *row[4:])
-    placed = {
-        name: tuple(each.path)
-        for name, each in mentions
-        if each.path is not None and (each.stated or not rows[name].path)
-    }
-    distinct = list(dict.fromkeys(placed.values()))
-    paths = dict(zip(distinct, catalogue.number_paths(connection, course.id, distinct), strict=True))
-    rows |= {name: QuestionRow(*rows[name][:4], paths[path], rows[name].retired) for name, path in placed.items()}
+    added_skills = _tag(connection, course, rows, mentions)
+    paths = _place(connection, course, rows, mentions)
     rows |= {name: rows[name]._replace(retired=each.retired) for name, each in mentions if each.retired is not None}
 
     edits = [(old, rows[name]) for name, old in stored.items() if old != rows[name]]
     created = [row for name, row in rows.items() if name not in stored]
     course = save_questions(connection, course, edits, created, import_id=import_id)
+    if import_id or course.has_effects:
+        for effect, given in _given(stored, rows, mentions, added_skills, paths).items():
+            course = effects.record(connection, course, import_id, effect, given)
+    listed = [stored[name].number for name, each in mentions if each.stated and name in stored]
+    course = _take_over(connection, course, listed, import_id)
     receipt = CatalogueReceipt(created=len(created), updated=len(edits), unchanged=len(stored) - len(edits))
-    return Catalogued(course, {name: row.number for name, row in rows.items()}, receipt, edits)
+    return Catalogued(course, {name: row.number for name, row in rows.items()}, receipt)
+
+
+def _tag(
+    connection: Connection, course: CourseRow, rows: dict[str, QuestionRow], mentions: Sequence[tuple[str, Mention]]
+) -> dict[str, set[int]]:
+    """Give `rows` the skills that are mentioned. Returns those that responses have named for each question."""
+    stated = {name: each.skills for name, each in mentions if each.stated and each.skills is not None}
+    added: dict[str, dict[str, None]] = {}
+    for name, each in mentions:
+        if each.skills and not (each.stated or rows[name].skills_stated or name in stated):
+            added.setdefault(name, {}).update(dict.fromkeys(each.skills))
+            if len(added[name]) > MOST_TAGS:
+                raise too_many_skills(name)
+    named = [skill for _, each in mentions for skill in each.skills or ()]
+    used = {skill for skills in (*stated.values(), *added.values()) for skill in skills}
+    numbers = catalogue.number_skills(connection, course.id, [skill for skill in named if skill in used])
+    for name, skills in stated.items():
+        rows[name] = rows[name]._replace(skills=sorted({numbers[skill] for skill in skills}), skills_stated=True)
+    added_numbers = {name: {numbers[skill] for skill in skills} for name, skills in added.items()}
+    for name, more in added_numbers.items():
+        if not more.issubset(rows[name].skills):
+            rows[name] = rows[name]._replace(skills=sorted(more.union(rows[name].skills)))
+            if len(rows[name].skills) > MOST_TAGS:
+                raise too_many_skills(name)
+    return added_numbers
+
+
+def _place(
+    connection: Connection, course: CourseRow, rows: dict[str, QuestionRow], mentions: Sequence[tuple[str, Mention]]
+) -> dict[str, list[int]]:
+    """Give `rows` the paths that are mentioned. Returns the numbered path of each question that now has the one that
+    was mentioned."""
+    said = {name: tuple(each.path) for name, each in mentions if each.path is not None}
+    binding = {name for name, each in mentions if each.path is not None and (each.stated or not rows[name].path)}
+    distinct = list(dict.fromkeys(path for name, path in said.items() if name in binding))
+    numbered = dict(zip(distinct, catalogue.number_paths(connection, course.id, distinct), strict=True))
+    rows |= {name: rows[name]._replace(path=numbered[said[name]]) for name in binding}
+    if course.has_effects and (others := list(dict.fromkeys(path for path in said.values() if path not in numbered))):
+        numbered |= zip(others, catalogue.number_paths(connection, course.id, others, create=False), strict=True)
+    return {name: rows[name].path for name, path in said.items() if numbered.get(path) == rows[name].path}
+
+
+def _given(
+    before: Mapping[str, QuestionRow],
+    after: Mapping[str, QuestionRow],
+    mentions: Sequence[tuple[str, Mention]],
+    added_skills: Mapping[str, set[int]],
+    paths: Mapping[str, list[int]],
+) -> dict[Effect, dict[str, Change]]:
+    """The values that the mentions have given to questions which existed already."""
+    given: dict[Effect, dict[str, Change]] = defaultdict(dict)
+    for name, mention in mentions:
+        if name not in before:
+            continue
+        old, new = before[name], after[name]
+        number = str(old.number)
+        for skill in added_skills.get(name, ()):
+            given[Effect.ADDED_SKILL][f"{number} {skill}"] = change(skill in old.skills, True)
+        if mention.stated and mention.skills is not None:
+            given[Effect.STATED_SKILLS][number] = change([old.skills, old.skills_stated], [new.skills, True])
+        if name in paths:
+            given[Effect.PATH][number] = change(old.path, new.path)
+        if mention.retired is not None:
+            given[Effect.RETIRED][number] = change(old.retired, new.retired)
+    return given
+
+
+def _take_over(connection: Connection, course: CourseRow, numbers: Sequence[int], import_id: int | None) -> CourseRow:
+    """A catalogue lists these questions, so undoing the import that created them must leave them."""
+    owners = catalogue.owners(connection, course.id, numbers) if numbers else {}
+    taken = {number: owner for number, owner in owners.items() if owner != import_id}
+    catalogue.set_owner(connection, course.id, taken, import_id)
+    given = {str(number): change(owner, import_id) for number, owner in taken.items()}
+    return effects.record(connection, course, import_id, Effect.QUESTION_OWNER, given)
 
 
 def save_questions(
@@ -92,8 +156,8 @@ def save_questions(
     course = course._replace(
         catalogue_stamp=course.catalogue_stamp + 1,
         questions=course.questions + len(created) - len(removed),
-        next_question=course.next_question + len(created),
-        epoch=course.epoch + bool(moved and catalogue.counts(connection, course.id, moved)),
+        next_question=max(course.next_question, *(row.number + 1 for row in created), 0),
+        epoch=course.epoch + bool(moved and _may_have_responses(connection, course, moved)),
     )
     if removed:
         catalogue.delete_questions(connection, course.id, [row.number for row in removed])
@@ -103,22 +167,9 @@ def save_questions(
     return course
 
 
-def absorb_questions(
-    connection: Connection,
-    course: CourseRow,
-    stored: Iterable[QuestionRow],
-    names: Mapping[int, str],
-    into: Mapping[int, int],
-) -> CourseRow:
-    """Give some questions other names, and let some go into others, which gain their skills and any missing path."""
-    old = {row.number: row for row in stored}
-    rows = {number: row._replace(name=names.get(number, row.name)) for number, row in old.items()}
-    for source, target in into.items():
-        gone, kept = rows.pop(source), rows[target]
-        skills = kept.skills if kept.skills_stated else sorted({*kept.skills, *gone.skills})
-        rows[target] = kept._replace(skills=skills, path=kept.path or gone.path)
-    edits = [(old[number], row) for number, row in rows.items() if row != old[number]]
-    return save_questions(connection, course, edits, removed=[old[number] for number in into])
+def _may_have_responses(connection: Connection, course: CourseRow, numbers: Sequence[int]) -> bool:
+    """While an import is storing, the questions' counts lag behind their responses."""
+    return bool(catalogue.counts(connection, course.id, numbers)) or imports.has_pending_counts(connection, course.id)
 
 
 def list_questions(

@@ -3,96 +3,187 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import cast
 
 from knowtrace import metrics
 from knowtrace.batching import Batcher
 from knowtrace.errors import ConflictError
-from knowtrace.ingest.corrections import adopt, recount, void
-from knowtrace.ingest.ledger import Ledger, Post
+from knowtrace.ingest.corrections import recount, void
+from knowtrace.ingest.duplicates import Fate
+from knowtrace.ingest.ledger import Entry, Known, Ledger, Post
 from knowtrace.ingest.questions import note_questions
-from knowtrace.inputs import MOST_PER_REQUEST
+from knowtrace.inputs import MOST_PER_REQUEST, ResponseIn
 from knowtrace.replies import Receipt
-from knowtrace.store import Connection, Database, aliases, courses, erasures, imports, responses, students
+from knowtrace.sharing import Sender
+from knowtrace.store import (
+    Connection,
+    Database,
+    aliases,
+    audit,
+    courses,
+    effects,
+    erasures,
+    responses,
+    statements,
+    students,
+)
+from knowtrace.store.aliases import AliasRow
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.responses import ResponseRow
+from knowtrace.store.effects import Effect
+from knowtrace.store.responses import ResponseRow, mark_of
+
+_MOST_AUDITED_NUMBERS = 100
 
 
 class Ingest:
     def __init__(self, database: Database) -> None:
-        self._commits: Batcher[Post, Receipt] = Batcher(
+        self._commits: Batcher[Post, Entry] = Batcher(
             lambda posts: commit(database, posts), most_at_once=MOST_PER_REQUEST, most_waiting=32 * MOST_PER_REQUEST
         )
 
-    async def post(self, post: Post) -> Receipt:
-        return await self._commits.submit(post, weight=max(1, len(post.responses)))
+    async def post(self, post: Post, sender: Sender) -> Entry:
+        return await self._commits.submit(post, max(1, len(post.responses)), sender)
 
 
-def commit(database: Database, posts: Sequence[Post]) -> list[Receipt | ConflictError]:
+def receipt(post: Post, entry: Entry) -> Receipt:
+    """What the sender is told. One that may only append is told the same whatever the course holds."""
+    if post.append_only:
+        return Receipt(accepted=len(post.responses), duplicates=0)
+    return _receipt(entry.fates, with_updated=post.on_conflict in ("replace", "force"))
+
+
+def _receipt(fates: Counter[Fate], *, with_updated: bool) -> Receipt:
+    accepted, updated, erased = fates.get(Fate.NEW, 0), fates.get(Fate.REGRADE, 0), fates.get(Fate.ERASED, 0)
+    counts = Receipt(accepted=accepted, duplicates=fates.total() - accepted - updated - erased)
+    if with_updated:
+        counts["updated"] = updated
+    if erased:
+        counts["erased"] = erased
+    return counts
+
+
+def commit(database: Database, posts: Sequence[Post]) -> list[Entry | ConflictError]:
     by_course: dict[str, dict[int, Post]] = {}
     for place, post in enumerate(posts):
         by_course.setdefault(post.course, {})[place] = post
-    results: dict[int, Receipt | ConflictError] = {}
+    results: dict[int, Entry | ConflictError] = {}
     with database.write() as connection:
         for name in sorted(by_course):  # one order for all servers, so that their locks cannot form a ring
             results |= _store(connection, name, by_course[name])
-    totals: Counter[str] = Counter()
+    totals: Counter[Fate] = Counter()
     for result in results.values():
-        for fate, count in result.items() if isinstance(result, dict) else ():
-            totals[fate] += cast(int, count)
-    for fate, count in (+totals).items():
-        metrics.RESPONSES.labels(fate).inc(count)
+        for fate, count in result.fates.items() if isinstance(result, Entry) else ():
+            totals[fate] += count
+    for name, total in _receipt(totals, with_updated=True).items():
+        if isinstance(total, int) and total:
+            metrics.RESPONSES.labels(name).inc(total)
     return [results[place] for place in range(len(posts))]
 
 
-def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> dict[int, Receipt | ConflictError]:
+def _store(connection: Connection, course_name: str, posts: dict[int, Post]) -> dict[int, Entry | ConflictError]:
     course, created = courses.lock_or_create(connection, course_name)
-    given = [response for post in posts.values() for response in post.responses]
-    people = aliases.resolve(connection, course, "student", (response["student_id"] for response in given))
-    questions = aliases.resolve(connection, course, "question", (response["question_id"] for response in given))
-    by_id = {name: response for response in given if (name := response.get("response_id"))}
-    old = (
-        each["student_id"] for each in given if (at := each.get("answered_at")) is not None and at <= course.erased_at
-    )
-    erased = erasures.erased_at(connection, course, chain(old, map(erasures.response_name, by_id)))
-    stored = responses.named(connection, course.id, "response_id", by_id)
-    if course.imported_until >= 0:
-        known = {row.response_id for row in stored}
-        unknown = [response for name, response in by_id.items() if name not in known]
-        stored += responses.named(connection, course.id, "stamp", adopt(connection, course, unknown, people, questions))
-    ledger = Ledger(course.stamp, stored, people, questions, erased)
-    results: dict[int, Receipt | ConflictError] = {}
-    voids: list[str] = []
-    statements: Counter[str] = Counter()
+    known = _look_up(connection, course, list(posts.values()))
+    ledger = Ledger(course.stamp, course.pass_score, known)
+    results: dict[int, Entry | ConflictError] = {}
+    entered: list[tuple[Post, Entry]] = []
     for place, post in posts.items():
         try:
-            results[place] = ledger.enter(post)
+            results[place] = entry = ledger.enter(post)
         except ConflictError as error:
             results[place] = error
         else:
-            voids += post.voids
-            if post.statements:
-                statements.update(post.statements)
+            entered.append((post, entry))
+    before = course
     if ledger.rows:
-        course = _write(connection, course, ledger, [row for row in stored if row.stamp in ledger.rows])
-    if ledger.rows or voids:
-        courses.save_counters(connection, void(connection, course, voids) if voids else course)
-    if statements:
-        imports.count_statements(connection, course.id, statements)
-    elif created and not ledger.rows:
+        replaced = {row.stamp: row for row in chain(known.by_id, known.imported) if row.stamp in ledger.rows}
+        course = _write(connection, course, ledger, list(replaced.values()))
+    effects.forget(connection, course, Effect.MARK, list(map(str, ledger.confirmed)))
+    for post, entry in entered:
+        if entry.regraded:
+            _audit(connection, course, post, "regrade_responses", entry.regraded)
+        if post.statements:
+            course = _finish_statements(connection, course, post, entry)
+    if course != before:
+        courses.save_counters(connection, course)
+    elif created and not any(post.statements and post.statements.counts for post, _ in entered):
         courses.discard_new(connection, course)
     return results
 
 
+def _look_up(connection: Connection, course: CourseRow, posts: Sequence[Post]) -> Known:
+    given = [response for post in posts for response in post.responses]
+    student_aliases = aliases.find(connection, course, "student", (each["student_id"] for each in given))
+    question_aliases = aliases.find(connection, course, "question", (each["question_id"] for each in given))
+    ids = {response_id for each in given if (response_id := each.get("response_id"))}
+    statement_ids: list[str] = []
+    for post in posts:
+        if post.statements:
+            statement_ids += [each.get("response_id") or "" for each in post.responses]
+            ids.update(post.statements.regradable.values())
+    early = (
+        each["student_id"] for each in given if (at := each.get("answered_at")) is not None and at <= course.erased_at
+    )
+    return Known(
+        by_id=responses.named(connection, course.id, "response_id", ids),
+        imported=_imported_around(connection, course, given, student_aliases),
+        student_aliases=student_aliases,
+        question_aliases=question_aliases,
+        erased=erasures.erased_at(connection, course, chain(early, map(erasures.response_name, ids))),
+        voided=statements.voided_among(connection, course.id, statement_ids),
+    )
+
+
+def _imported_around(
+    connection: Connection, course: CourseRow, given: Sequence[ResponseIn], student_aliases: dict[str, AliasRow]
+) -> list[ResponseRow]:
+    """The imported responses that these may repeat. Live posts are later than all of them, and cost no query."""
+    late = [
+        (each["student_id"], at)
+        for each in (given if course.imported_until >= 0 else ())
+        if (at := each.get("answered_at")) is not None and at < int(course.imported_until) + 1
+    ]
+    if not late:
+        return []
+    names = {student_aliases[name].main if name in student_aliases else name for name, _ in late}
+    keys = students.keys_of(connection, course.id, names).values()
+    times = [at for _, at in late]
+    return responses.imported_around(connection, course.id, keys, min(times), max(times))
+
+
 def _write(connection: Connection, course: CourseRow, ledger: Ledger, replaced: list[ResponseRow]) -> CourseRow:
     rows = list(ledger.rows.values())
-    course, numbers, *_ = note_questions(connection, course, ledger.mentions)
+    course, numbers, _ = note_questions(connection, course, ledger.mentions)
     keys, newcomers = students.enrol(connection, course, [row.student_id for row in rows])
     responses.put(connection, course.id, rows, keys, numbers, replace=bool(replaced))
     course = course._replace(stamp=ledger.stamp, students=course.students + newcomers)
     students.mark_rewritten(connection, course, {keys[row.student_id] for row in replaced})
     gone, come = (
-        [(numbers[row.question_id], course.counts_as_correct(row.verdict, row.score)) for row in some]
+        [
+            (numbers[row.question_id], course.counts_as_correct(row.verdict, row.score))
+            for row in some
+            if mark_of(row) is not None
+        ]
         for some in (replaced, rows)
     )
     return recount(connection, course, gone, come)
+
+
+def _finish_statements(connection: Connection, course: CourseRow, post: Post, entry: Entry) -> CourseRow:
+    """Carry out a batch's voids, and count its statements."""
+    assert post.statements
+    counts = Counter(post.statements.counts)
+    counts["answer"] -= len(entry.conflicts)
+    counts["its id is stored with other content"] += len(entry.conflicts)
+    if post.statements.voids:
+        course, deleted, out_of_reach = void(connection, course, post.statements.voids)
+        counts["voiding"] -= out_of_reach
+        counts["what it voids did not come as a statement"] += out_of_reach
+        _audit(connection, course, post, "void_statements", deleted, statements=len(post.statements.voids))
+    statements.add_counts(connection, course.id, +counts)
+    return course
+
+
+def _audit(
+    connection: Connection, course: CourseRow, post: Post, action: str, stamps: Sequence[int], **more: int
+) -> None:
+    numbers = list(stamps[:_MOST_AUDITED_NUMBERS])
+    audit.record(connection, post.actor, action, course.name, responses=len(stamps), numbers=numbers, **more)

@@ -1,32 +1,41 @@
 """Students' groups."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from knowtrace.errors import NotFoundError, shown
 from knowtrace.inputs import StudentIn
 from knowtrace.replies import CatalogueReceipt, Group, GroupPage, Student
-from knowtrace.store import Connection, Database, aliases, courses, students
+from knowtrace.store import Connection, Database, aliases, audit, courses, effects, erasures, responses, students
+from knowtrace.store.audit import Actor
 from knowtrace.store.courses import CourseRow
+from knowtrace.store.effects import Effect
 
 
 class Grouped(NamedTuple):
     course: CourseRow
     """With its counters moved on. The caller saves them."""
     receipt: CatalogueReceipt
-    changes: list[tuple[int, list[int], list[int]]]
-    """A student's key, and their groups before and after."""
 
 
-def put_students(database: Database, course_name: str, wishes: Sequence[StudentIn]) -> CatalogueReceipt:
+def put_students(
+    database: Database, course_name: str, wishes: Sequence[StudentIn], actor: Actor | None = None
+) -> CatalogueReceipt:
     with database.write() as connection:
         course, _ = courses.lock_or_create(connection, course_name)
-        grouped = group_students(connection, course, [(wish["student_id"], wish["groups"]) for wish in wishes])
-        courses.save_counters(connection, grouped.course)
-    return grouped.receipt
+        course, receipt = group_students(connection, course, [(wish["student_id"], wish["groups"]) for wish in wishes])
+        courses.save_counters(connection, course)
+        if actor and (receipt["created"] or receipt["updated"]):
+            audit.record(connection, actor, "put_students", course_name, **receipt)
+    return receipt
 
 
-def group_students(connection: Connection, course: CourseRow, wishes: Sequence[tuple[str, Sequence[str]]]) -> Grouped:
+def group_students(
+    connection: Connection, course: CourseRow, wishes: Sequence[tuple[str, Sequence[str]]], import_id: int | None = None
+) -> Grouped:
+    """Set students' groups, and leave out those who have been erased. `import_id` is None for a request."""
+    erased = still_erased(connection, course, [name for name, _ in wishes])
+    wishes = [(name, groups) for name, groups in wishes if name not in erased]
     mains = aliases.resolve(connection, course, "student", (name for name, _ in wishes))
     numbers = students.number_groups(connection, course.id, [group for _, groups in wishes for group in groups])
     wanted = {mains.get(name, name): sorted({numbers[group] for group in groups}) for name, groups in wishes}
@@ -34,9 +43,36 @@ def group_students(connection: Connection, course: CourseRow, wishes: Sequence[t
     changed = {name: groups for name, groups in wanted.items() if groups != stored.get(name)}
     keys, created = students.enrol(connection, course, changed)
     students.set_groups(connection, course.id, keys, changed)
-    course = course.with_other_stamp()._replace(students=course.students + created) if changed else course
+    if changed:
+        course = course.with_other_stamp()._replace(students=course.students + created)
+    given = {name: effects.change(stored.get(name), groups) for name, groups in wanted.items()}
+    course = effects.record(connection, course, import_id, Effect.GROUPS, given)
     receipt = CatalogueReceipt(created=created, updated=len(changed) - created, unchanged=len(wanted) - len(changed))
-    return Grouped(course, receipt, [(keys[name], stored.get(name, []), now) for name, now in changed.items()])
+    if erased:
+        receipt["erased"] = len(erased)
+    return Grouped(course, receipt)
+
+
+def still_erased(connection: Connection, course: CourseRow, names: Iterable[str]) -> set[str]:
+    """Those of the ids whose student has been erased, and has not come back with a new response."""
+    barred = erasures.erased_at(connection, course, names).keys()
+    if not barred:
+        return set()
+    mains = aliases.resolve(connection, course, "student", barred)
+    present = students.keys_of(connection, course.id, [mains.get(name, name) for name in barred])
+    return {name for name in barred if mains.get(name, name) not in present}
+
+
+def remove_if_empty(connection: Connection, course: CourseRow, keys: Collection[int]) -> CourseRow:
+    """Void what is cached of these students, and delete those of whom neither a response nor a group is left."""
+    if not keys:
+        return course
+    course = course.with_other_stamp()
+    students.mark_rewritten(connection, course, keys)
+    idle = students.with_keys(connection, {*keys} - responses.with_any(connection, keys))
+    empty = [row.key for row in idle if not row.groups]
+    students.delete(connection, empty)
+    return course._replace(students=course.students - len(empty))
 
 
 def get_student(database: Database, course_name: str, student_id: str, allowed: Collection[str] | None) -> Student:

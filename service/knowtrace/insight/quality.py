@@ -42,15 +42,14 @@ def live_quality(
             raise NotFoundError(f"{course_name!r} has no group {shown(min(groups))}.")
         last = quality.last_day(connection, course.id)
         wanted = numbers if by == "group" else numbers or [quality.EVERYONE]
-        cells = quality.cells(connection, course.id, (last - days + 1, last), version, wanted)
-        names = students.group_names(connection, course.id, {cell.student_group for cell in cells})
+        totals: dict[tuple[int, bool], Floats] = {}
+        for cell, stored in quality.cells(connection, course.id, (last - days + 1, last), version, wanted):
+            if cell.served or version or by == "version":
+                key = {"day": cell.day, "version": cell.version, "group": cell.student_group}[by]
+                place = key, cell.served or by != "version"
+                totals[place] = totals.get(place, 0) + unpacked(stored)
+        names = students.group_names(connection, course.id, [key for key, _ in totals if by == "group"])
         drops = {row.version: Watch(*row.watch or ()).drop() for row in versions.newest_first(connection, course)}
-    totals: dict[tuple[int, bool], Floats] = {}
-    for cell, stored in cells.items():
-        if cell.served or version or by == "version":
-            key = {"day": cell.day, "version": cell.version, "group": cell.student_group}[by]
-            place = key, cell.served or by != "version"
-            totals[place] = totals.get(place, 0) + unpacked(stored)
     rows = []
     for (key, served), tally in sorted(totals.items(), key=lambda each: each[0]):
         row = replies.QualityRow(**scores_of(tally)._asdict())  # type: ignore[typeddict-item]

@@ -1,6 +1,7 @@
 """Predictions with their reasons, in words."""
 
 import time
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,16 +27,14 @@ def explained(predictions: Predictions, request: Request) -> replies.Predictions
         if not request.times:
             return answer
         times = [None if np.isnan(at) else at for at in request.times]
-        whose = list(zip(request.student_ids, times, strict=True))
-        histories = {each: context.history(*each) for each in set(whose)}
+        whole_history = lru_cache(1)(context.whole_history)
+        histories = (whole_history(name).up_to(at) for name, at in zip(request.student_ids, times, strict=True))
         numbers = context.question_numbers(request.question_ids)
         asks = make_asks(0, numbers, [time.time() if at is None else at for at in times])
         question = Counts(*context.question_counts(asks["question"]).T)
         overall = Counts(*(np.full(len(asks), float(count)) for count in (course.correct_responses, course.responses)))
         served = np.array([each["probability"] for each in answer["predictions"]])
-        found = reasons_for(
-            context.model, context.catalogue, asks, [histories[each] for each in whose], question, overall, served
-        )
+        found = reasons_for(context.model, context.catalogue, asks, histories, question, overall, served)
     tagged = context.catalogue.skills.counts(asks["question"]).tolist()
     for prediction, skills, effects, evidence in zip(
         answer["predictions"], tagged, found.effects.tolist(), found.evidence.astype(int).tolist(), strict=True

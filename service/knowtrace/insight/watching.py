@@ -19,7 +19,7 @@ from knowtrace.predict.students import STUDENTS_AT_ONCE
 from knowtrace.settings import Settings
 from knowtrace.store import Connection, Database, courses, histories, quality, students, versions
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.quality import Cell
+from knowtrace.store.quality import Arrival, Cell
 from knowtrace.store.students import StudentRow
 from knowtrace.training.queue import retrain_after_drop
 from knowtrace_models.arrays import Floats, Ints, sums
@@ -29,6 +29,7 @@ from knowtrace_models.forecast import Counts
 from knowtrace_models.insight.quality import Watch, tallies
 
 _MOST_AT_ONCE = 100_000
+_MOST_CELLS, _MOST_ENTRIES = 5000, 500_000
 _REST = 9  # times as long as the last round took: it reads whole histories, and must leave the database to the tutors
 
 
@@ -70,9 +71,13 @@ class Watcher:
                 each for each in versions.newest_first(connection, course) if each.version == serving or each.pinned_at
             ]
             arrivals = quality.arrivals(connection, course, up_to, min((each.created_at for each in rows), default=0))
-            people = students.with_keys(connection, {student for _, student in arrivals})
+            people = students.with_keys(connection, {each.student for each in arrivals})
+            if (count := _for_one_round(arrivals, people)) < len(arrivals):
+                arrivals, up_to = arrivals[:count], arrivals[count].stamp - 1
+                scored_now = {each.student for each in arrivals}
+                people = [each for each in people if each.key in scored_now]
             for row in rows:
-                stamps = np.array([stamp for stamp, _ in arrivals if stamp > row.watermark], np.int64)
+                stamps = np.array([each.stamp for each in arrivals if each.stamp > row.watermark], np.int64)
                 context = self._open(connection, name, row.version) if len(stamps) else None
                 if context and (parts := list(_scored(context, course._replace(stamp=up_to), people, stamps))):
                     results[row.version] = _Scored(*map(np.concatenate, zip(*parts, strict=True)))
@@ -102,6 +107,24 @@ class Watcher:
                     retrain_after_drop(connection, course)
 
 
+def _for_one_round(arrivals: Sequence[Arrival], people: Sequence[StudentRow]) -> int:
+    """How many of the responses to take now. Each counts in a tally for each of its student's groups on its day, and
+    a round holds all of its tallies in memory and writes them in one transaction."""
+    groups = {each.key: (quality.EVERYONE, *each.groups) for each in people}
+    student_days: set[tuple[int, float | None]] = set()
+    cells: set[tuple[int, float | None]] = set()
+    entries = 0
+    for count, (_, student, answered_at) in enumerate(arrivals):
+        if len(cells) >= _MOST_CELLS or entries >= _MOST_ENTRIES:
+            return count
+        day, theirs = answered_at and answered_at // DAY_S, groups.get(student, ())
+        entries += len(theirs)
+        if (student, day) not in student_days:
+            student_days.add((student, day))
+            cells.update((group, day) for group in theirs)
+    return len(arrivals)
+
+
 def _scored(context: Context, course: CourseRow, people: Sequence[StudentRow], stamps: Ints) -> Iterator[_Scored]:
     for first in range(0, len(people), STUDENTS_AT_ONCE):
         some = people[first : first + STUDENTS_AT_ONCE]
@@ -128,8 +151,8 @@ def _tally(
 ) -> None:
     rows, group = groups.pairs(scored.student)
     keys, cell = np.unique(np.column_stack([scored.day[rows], group]), axis=0, return_inverse=True)
-    stored = quality.cells(connection, course.id, keys[:, 0].tolist(), version, np.unique(group).tolist())
-    cells = (Cell(version, served, day, number) for day, number in keys.tolist())
+    cells = [Cell(version, served, day, number) for day, number in keys.tolist()]
+    stored = quality.find(connection, course.id, version, keys.tolist())
     added = zip(cells, tallies(cell, scored.correct[rows], scored.probability[rows]), strict=True)
     quality.put(
         connection,

@@ -22,7 +22,7 @@ from knowtrace_models.arrays import Floats, Ints, Mask, look_up
 from knowtrace_models.catalogue import Tags
 from knowtrace_models.forecast import Counts, newcomers_chance
 from knowtrace_models.insight.gauge import Gauge, Scale
-from knowtrace_models.log import UNKNOWN, Log, places_in_time
+from knowtrace_models.log import UNKNOWN, Log
 from knowtrace_models.storage import NewerFormatError
 
 _MOST_NEW_QUESTIONS = 2000
@@ -127,8 +127,10 @@ class Context:
 
     def history(self, student_id: str, at: float | None) -> Log:
         """A student's responses up to a time, or all of them."""
-        log = self.histories({self.main_ids([student_id])[0]: 0}).log
-        return log if at is None else log[: places_in_time(log).searchsorted(at, "right")]
+        return self.whole_history(student_id).up_to(at)
+
+    def whole_history(self, student_id: str) -> histories.News:
+        return self.histories({self.main_ids([student_id])[0]: 0})
 
     def question_numbers(self, question_ids: Sequence[str]) -> list[int]:
         return list(map(self.numbers.get, question_ids, repeat(UNKNOWN)))

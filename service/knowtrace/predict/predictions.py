@@ -6,11 +6,9 @@ to a second such thread. Whatever turns out to need much reading, such as a long
 pool of other threads, where it holds up nobody.
 """
 
-import asyncio
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -18,12 +16,13 @@ import numpy as np
 
 from knowtrace import metrics, replies
 from knowtrace.batching import Batcher
-from knowtrace.errors import NotFoundError, UnavailableError
+from knowtrace.errors import NotFoundError
 from knowtrace.inputs import Mention
 from knowtrace.predict.context import ColdError, Context, Contexts, DamagedError, NotQuickError, Pace
 from knowtrace.predict.request import BASES, Answer, Request
 from knowtrace.predict.rewind import rewind
 from knowtrace.predict.students import Students
+from knowtrace.sharing import Sender, Threads
 from knowtrace.store import Database
 from knowtrace_models.arrays import Floats
 from knowtrace_models.forecast import Counts, Forecast, forecast, needs_counts
@@ -38,33 +37,31 @@ _COUNTERS = [metrics.PREDICTIONS.labels(basis) for basis in BASES]
 
 class Predictions:
     def __init__(
-        self, database: Database, cache_bytes: int, on_damage: Callable[[str, int], None] = lambda *_: None
+        self,
+        database: Database,
+        cache_bytes: int,
+        on_damage: Callable[[str, int], None] = lambda *_: None,
+        threads: Threads | None = None,
     ) -> None:
         """`on_damage` hears the course and the number of an active version that cannot be loaded."""
         self._database, self._on_damage = database, on_damage
         self._contexts, self._students = Contexts(cache_bytes // 2), Students(cache_bytes)
         self._quick_lane = Batcher(partial(self._answer_together, _QUICK), _PAIRS_AT_ONCE, _MOST_WAITING_PAIRS)
         self._cold_lane = Batcher(partial(self._answer_together, _COLD), _COLD_PAIRS, _MOST_WAITING_PAIRS)
-        self._slow_lane, self._slow_pairs = ThreadPoolExecutor(4), 0
+        self._slow_lane = threads or Threads()
 
-    async def predict(self, request: Request) -> replies.Predictions:
+    async def predict(self, request: Request, sender: Sender = None) -> replies.Predictions:
         weight = len(request.times) + 1
         try:
             if weight <= _QUICK_PAIRS:
-                return (await self._quick_lane.submit(request, weight)).reply()
+                return (await self._quick_lane.submit(request, weight, sender)).reply()
         except ColdError:
             if weight <= _COLD_PAIRS:
                 with suppress(NotQuickError):
-                    return (await self._cold_lane.submit(request, weight)).reply()
+                    return (await self._cold_lane.submit(request, weight, sender)).reply()
         except NotQuickError:
             pass
-        if self._slow_pairs + weight > _MOST_WAITING_PAIRS:
-            raise UnavailableError("The server has too many predictions waiting. Send the request again shortly.")
-        self._slow_pairs += weight
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._slow_lane, self.answer_slowly, request)
-        finally:
-            self._slow_pairs -= weight
+        return await self._slow_lane.run(sender, partial(self.answer_slowly, request))
 
     def _answer_together(self, pace: Pace, requests: list[Request]) -> list[Answer | Exception]:
         groups: dict[tuple[str, int | None], list[int]] = {}
@@ -154,7 +151,7 @@ class Predictions:
         )
         question = np.zeros((len(asks), 2))
 
-        if len(past := np.flatnonzero(at < facts["latest"])):
+        if len(past := np.flatnonzero(at < np.fmax(facts["latest"], facts["all_known_from"]))):
             logits[past], later, later_on_question = rewind(context, distinct, asks.take(past))
             student[past] -= later
             course[past] -= later

@@ -24,12 +24,13 @@ _FACTS = np.dtype(
         ("right", np.int64),
         ("total", np.int64),
         ("latest", np.float64),  # the time of their latest response that has one
+        ("all_known_from", np.float64),  # for an earlier time, some that were posted without one do not count
         ("stamp", np.int64),  # the course's stamp and epoch, as of which all this holds
         ("epoch", np.int64),
         ("group_prior", np.float64),
     ]
 )
-_NO_FACTS = np.array([(0, 0, 0, -np.inf, 0, 0, 0)], _FACTS)
+_NO_FACTS = np.array([(0, 0, 0, -np.inf, -np.inf, 0, 0, 0)], _FACTS)
 _BLANK = (None, _NO_FACTS.tobytes())
 
 
@@ -100,7 +101,7 @@ class Students:
 def _catch_up(context: Context, student_ids: list[str], roll: Roll) -> None:
     """Advance each state by the responses that it lacks, or rebuild it where they do not simply follow on."""
     facts = roll.facts
-    news, afresh = context.histories(dict(zip(student_ids, facts["stamp"].tolist(), strict=True)))
+    news, afresh, known_from = context.histories(dict(zip(student_ids, facts["stamp"].tolist(), strict=True)))
     if afresh:
         roll.forget(list(afresh))
     if len(news):
@@ -113,6 +114,7 @@ def _catch_up(context: Context, student_ids: list[str], roll: Roll) -> None:
             roll.forget(rebuild)
             return _catch_up(context, student_ids, roll)
         _advance(context, roll, news)
+        np.fmax.at(facts["all_known_from"], who, known_from)
     facts["stamp"], facts["epoch"] = context.course.stamp, context.course.epoch
     facts["group_prior"] = context.group_priors(student_ids) or 0.0
     return None

@@ -1,65 +1,108 @@
 """Erasing a student or a course for good. Each can be repeated, which finishes one that was interrupted."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from knowtrace.errors import InvalidError
 from knowtrace.ingest.aliases import withdraw
 from knowtrace.ingest.corrections import outcomes, recount
-from knowtrace.privacy.records import identify
-from knowtrace.replies import Erasure, JobKind
-from knowtrace.store import Connection, Database, aliases, courses, erasures, jobs, responses, students, versions
+from knowtrace.privacy.records import Identity, identify
+from knowtrace.replies import ErasedStudent, Erasure, JobKind
+from knowtrace.store import (
+    Connection,
+    Database,
+    courses,
+    effects,
+    erasures,
+    import_reports,
+    jobs,
+    responses,
+    students,
+    versions,
+)
 from knowtrace.store.courses import CourseRow
+from knowtrace.store.effects import Effect
 from knowtrace.store.keys import withdraw_course
 from knowtrace.training.queue import replace_active
 from knowtrace.transfer.requests import delete_spent_uploads
 
 
-def erase_student(database: Database, course_name: str | None, student_id: str) -> Erasure:
+def erase_student(database: Database, course_name: str | None, student_id: str, *, dry_run: bool = False) -> Erasure:
     """One who is not known is barred all the same, since a file with them may be on its way."""
-    result = Erasure(courses=[], responses=0, deleted_versions=0, cancelled_imports=0)
-    with database.write() as connection:
-        listed = [course_name] if course_name else [row["name"] for row in courses.summaries(connection, None)]
-        # In the order that posts lock them.
-        locked = [courses.get(connection, name, lock=True) for name in sorted(listed)]
-        names, result["courses"] = identify(connection, course_name, student_id)
-        latest = max((_erase(connection, course, names, result) for course in locked), default=0)
-        erasures.bar(connection, locked[0].id if course_name else erasures.EVERY_COURSE, names, latest)
+    with database.read() if dry_run else database.write() as connection:
+        identities = identify(connection, course_name, student_id, lock=not dry_run)
+        result = _describe(connection, identities, dry_run=dry_run)
+        if dry_run:
+            return result
+        latest = max([erase(connection, identity) for identity in identities], default=0)
+        if not course_name:
+            erasures.bar(connection, erasures.EVERY_COURSE, [student_id], latest)
     delete_spent_uploads(database)
     database.forget_deleted()
     return result
 
 
-def _erase(connection: Connection, course: CourseRow, names: Collection[str], result: Erasure) -> float:
-    """Returns the time up to which the student's responses are to be barred."""
-    result["cancelled_imports"] += jobs.cancel_all(
-        connection, course, [JobKind.IMPORT]
-    )  # their files may hold the student
-    erasures.give_up_uploads(connection, course.name)
-    erasures.scrub_imports(connection, course, names)
-    keys = students.keys_of(connection, course.id, names).values()
+def _describe(connection: Connection, identities: Sequence[Identity], *, dry_run: bool) -> Erasure:
+    """What erasing them takes."""
+    found, tainted = [], 0
+    for identity in (each for each in identities if each.is_known):
+        course, main, others, key = identity
+        rows = responses.marked(connection, course.id, "student", [] if key is None else [key])
+        found.append(
+            ErasedStudent(course=course.name, student_id=main, aliases=others, responses=len(outcomes(course, rows)))
+        )
+        tainted += len(_versions_with(connection, course, min(rows).stamp)) if rows else 0
+    if not found:
+        message = "Found nobody with this id, so nothing is erased. Check its spelling and the course."
+    else:
+        message = f"{'Would erase' if dry_run else 'Erased'} a student in {len(found)} course{'s' * (len(found) > 1)}."
+    return Erasure(
+        found=bool(found),
+        message=message,
+        dry_run=dry_run,
+        courses=[each["course"] for each in found],
+        students=found,
+        responses=sum(each["responses"] for each in found),
+        deleted_versions=tainted,
+        cancelled_imports=0,
+        unfinished_imports=sum(jobs.count_unfinished(connection, each.course, JobKind.IMPORT) for each in identities),
+    )
+
+
+def erase(connection: Connection, identity: Identity) -> float:
+    """Erase a student from a course that the caller has locked. Returns the time up to which their responses are
+    barred.
+
+    Imports go on. One that is under way looks at the bars again, because `erasures` changes.
+    """
+    course, names = identity.course, identity.names
+    keys = [] if identity.key is None else [identity.key]
+    import_reports.scrub(connection, course, names, every_report=identity.is_known)
     sent, latest = erasures.traces(connection, keys)
     gone = responses.delete_of_students(connection, keys)
-    counted = outcomes(course, gone)
     students.delete(connection, keys)
-    course = withdraw(connection, course, "student", list(aliases.resolve(connection, course, "student", names)))
-    course = recount(connection, course._replace(students=course.students - len(keys)), counted, ())
-    course = course._replace(erasures=course.erasures + bool(keys))
+    effects.forget(connection, course, Effect.GROUPS, names)
+    effects.forget(connection, course, Effect.MARK, [str(row.stamp) for row in gone])
+    course = withdraw(connection, course, "student", identity.aliases)
+    course = recount(connection, course._replace(students=course.students - len(keys)), outcomes(course, gone), ())
+    if keys or jobs.unfinished_transfer(connection, course):
+        course = course._replace(erasures=course.erasures + 1)
     courses.save_counters(connection, course)
-    result["responses"] += len(counted)
     if gone:
-        result["deleted_versions"] += delete_versions_with(connection, course, min(row.stamp for row in gone))
-    if sent:  # so that a retry, even without a time, stores nothing
-        erasures.bar(connection, course.id, sent)
-    return max([latest, *erasures.erased_at(connection, course, names).values()])
+        delete_versions_with(connection, course, gone[0].stamp)
+    latest = max([latest, *erasures.erased_at(connection, course, names).values()])
+    erasures.bar(connection, course.id, names, latest)
+    erasures.bar(connection, course.id, sent)  # so that a retry, even without a time, stores nothing
+    return latest
+
+
+def _versions_with(connection: Connection, course: CourseRow, stamp: int) -> list[int]:
+    """Those that keep students' rows and were trained on this stamp."""
+    rows = versions.newest_first(connection, course)
+    return [row.version for row in rows if row.holds_student_rows and row.watermark >= stamp]
 
 
 def delete_versions_with(connection: Connection, course: CourseRow, stamp: int) -> int:
-    """Those that keep students' rows and were trained on this stamp."""
-    tainted = [
-        row.version
-        for row in versions.newest_first(connection, course)
-        if row.holds_student_rows and row.watermark >= stamp
-    ]
+    tainted = _versions_with(connection, course, stamp)
     if course.active_version in tainted:
         replace_active(connection, course, unfit=tainted)
     for version in tainted:
@@ -88,7 +131,15 @@ def erase_course(database: Database, course_name: str, confirm: str) -> Erasure:
         )
     finish_erased_courses(database)
     return Erasure(
-        courses=[course_name], responses=course.responses, deleted_versions=stored, cancelled_imports=cancelled
+        found=True,
+        message="Erased the course.",
+        dry_run=False,
+        courses=[course_name],
+        students=[],
+        responses=course.responses,
+        deleted_versions=stored,
+        cancelled_imports=cancelled,
+        unfinished_imports=0,
     )
 
 

@@ -8,7 +8,18 @@ from knowtrace.ingest.corrections import outcomes
 from knowtrace.privacy.erasure import delete_versions_with
 from knowtrace.replies import ExpiryResult, JobKind
 from knowtrace.settings import Settings
-from knowtrace.store import Database, aliases, courses, erasures, jobs, responses, retention, students
+from knowtrace.store import (
+    Database,
+    aliases,
+    courses,
+    effects,
+    import_reports,
+    jobs,
+    responses,
+    retention,
+    students,
+)
+from knowtrace.store.effects import Effect
 from knowtrace.store.jobs import JobRow
 from knowtrace.transfer.steps import ROWS_PER_STEP, Step, Steps
 from knowtrace_models.progress import Progress
@@ -52,7 +63,7 @@ def run_expiry(database: Database, job: JobRow, course_name: str, progress: Prog
     steps.settle()
     with steps.step() as step:
         if course.retention_days:
-            erasures.scrub_imports(step.connection, course, before=oldest)
+            import_reports.scrub(step.connection, course, before=oldest)
         jobs.succeed(step.connection, job, result)
     database.forget_deleted()
 
@@ -64,6 +75,7 @@ def _forget(step: Step, keys: set[int]) -> int:
     idle = students.with_keys(step.connection, keys - responses.with_any(step.connection, keys))
     others = aliases.leading_to(step.connection, course, "student", (row.name for row in idle))
     students.delete(step.connection, [row.key for row in idle])
+    effects.forget(step.connection, course, Effect.GROUPS, [row.name for row in idle])
     course = withdraw(step.connection, course, "student", [name for names in others.values() for name in names])
     step.course = course._replace(students=course.students - len(idle))
     return len(idle)

@@ -1,35 +1,46 @@
 """Other ids of a student or a question. An alias has no row of its own anywhere else, and never leads to another."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from knowtrace.store.bulk import COURSE, WANTED, put_rows, wanted
+from knowtrace.store.bulk import COURSE, WANTED, as_json, put_rows, wanted
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.schema import aliases
 
 type Kind = Literal["student", "question"]
 
+
+class AliasRow(NamedTuple):
+    name: str
+    main: str
+    number: int
+    declared_for: str
+
+
 _OF_KIND = sa.and_(aliases.c.course_id == COURSE, aliases.c.kind == sa.bindparam("of"))
 _FOUND = {
-    column: sa.select(aliases.c.name, aliases.c.main).select_from(
+    column: sa.select(*aliases.c[AliasRow._fields]).select_from(
         WANTED.outerjoin(aliases, sa.and_(_OF_KIND, aliases.c[column] == WANTED.c.key))
     )
     for column in ("name", "main")
 }
 
 
-def _found(connection: sa.Connection, course: CourseRow, kind: Kind, by: str, keys: Iterable[str]) -> dict[str, str]:
+def find(
+    connection: sa.Connection, course: CourseRow, kind: Kind, keys: Iterable[str], by: Literal["name", "main"] = "name"
+) -> dict[str, AliasRow]:
+    """The aliases with these names, or with these main ids."""
     if not course.aliases:
         return {}
     rows = connection.execute(_FOUND[by], {"course": course.id, "of": kind, "wanted": wanted(keys)}).all()
-    return {row[0]: row[1] for row in rows if row[0] is not None}
+    return {row[0]: AliasRow(*row) for row in rows if row[0] is not None}
 
 
 def resolve(connection: sa.Connection, course: CourseRow, kind: Kind, names: Iterable[str]) -> dict[str, str]:
     """The main id of each of the names that is an alias."""
-    return _found(connection, course, kind, "name", names)
+    return {name: row.main for name, row in find(connection, course, kind, names).items()}
 
 
 def main_of(connection: sa.Connection, course: CourseRow, kind: Kind, name: str) -> str:
@@ -39,8 +50,8 @@ def main_of(connection: sa.Connection, course: CourseRow, kind: Kind, name: str)
 def leading_to(connection: sa.Connection, course: CourseRow, kind: Kind, mains: Iterable[str]) -> dict[str, list[str]]:
     """The aliases of those main ids that have any."""
     found: dict[str, list[str]] = {}
-    for alias, main in sorted(_found(connection, course, kind, "main", mains).items()):
-        found.setdefault(main, []).append(alias)
+    for row in sorted(find(connection, course, kind, mains, by="main").values()):
+        found.setdefault(row.main, []).append(row.name)
     return found
 
 
@@ -51,9 +62,24 @@ def page(
     return {row[0]: row[1] for row in connection.execute(query.limit(limit), {"course": course, "of": kind})}
 
 
-def put(connection: sa.Connection, course: int, kind: Kind, mains: Mapping[str, str]) -> None:
-    rows = [(course, kind, alias, main) for alias, main in mains.items()]
-    put_rows(connection, aliases, ("course_id", "kind", "name", "main"), rows, replace=("main",))
+def put(
+    connection: sa.Connection, course: int, kind: Kind, rows: Iterable[AliasRow], merges: Mapping[str, Any] = {}
+) -> None:
+    """Add aliases, each with what undoing its merge needs, or let stored ones lead elsewhere."""
+    values = [(course, kind, *row, as_json(merges[row.name]) if row.name in merges else None) for row in rows]
+    columns = ("course_id", "kind", *AliasRow._fields, "merge")
+    put_rows(connection, aliases, columns, values, replace=("main", "declared_for"))
+
+
+def merges(connection: sa.Connection, course: int, kind: Kind, main: str) -> dict[str, Any]:
+    """What undoing its merge needs, for each alias of a main id that has that."""
+    query = sa.select(aliases.c.name, aliases.c.merge).where(_OF_KIND, aliases.c.main == main)
+    return {name: merge for name, merge in connection.execute(query, {"course": course, "of": kind}) if merge}
+
+
+def set_merge(connection: sa.Connection, course: int, kind: Kind, name: str, merge: Any) -> None:
+    query = aliases.update().where(_OF_KIND, aliases.c.name == name).values(merge=merge)
+    connection.execute(query, {"course": course, "of": kind})
 
 
 def delete(connection: sa.Connection, course: int, kind: Kind, names: Collection[str]) -> int:

@@ -19,6 +19,18 @@ class AuditRow(NamedTuple):
     request_id: str
 
 
+class Actor(NamedTuple):
+    """Who is behind a change: a key, or None for the admin key of the start, and its request."""
+
+    key_id: int | None = None
+    request_id: str = ""
+
+
+def record(connection: sa.Connection, actor: Actor, action: str, course: str, **details: object) -> None:
+    """Put a change on record in the transaction that makes it."""
+    begin(connection, **actor._asdict(), action=action, course=course, details=details, status=200)
+
+
 def begin(connection: sa.Connection, **values: object) -> int:
     return int(connection.execute(audit.insert().values(at=Now(), **values).returning(audit.c.id)).scalar_one())
 

@@ -1,7 +1,7 @@
 """What differs between the two databases: many keys or rows in one statement, and the clock."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -52,8 +52,9 @@ def as_json(value: object) -> str:
     return orjson.dumps(value).decode()
 
 
-def wanted(keys: Mapping[str, int] | Iterable[str]) -> str:
-    return as_json(keys if isinstance(keys, dict) else dict.fromkeys(keys, 0))
+def wanted(keys: Iterable[str]) -> str:
+    """The parameter behind WANTED. Where its `value` column is needed too, that is a dict in JSON."""
+    return as_json(dict.fromkeys(keys, 0))
 
 
 def put_rows(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from knowtrace.store import numbering
-from knowtrace.store.bulk import COURSE, as_json, delete_rows, put_rows
+from knowtrace.store.bulk import COURSE, WANTED, as_json, delete_rows, put_rows, wanted
 from knowtrace.store.schema import path_nodes, question_counts, questions, skills
 from knowtrace_models import Catalogue
 
@@ -71,9 +71,29 @@ def delete_questions(connection: sa.Connection, course: int, numbers: Collection
         delete_rows(connection, table.c.number, numbers, course)
 
 
-def created_by(connection: sa.Connection, course: int, import_id: int, first: int, limit: int) -> list[QuestionRow]:
+def questions_by_number(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, QuestionRow]:
+    rows = numbering.found(connection, questions, course, "number", numbers, QuestionRow._fields)
+    return {row[0]: QuestionRow(*row) for row in rows}
+
+
+def owners(connection: sa.Connection, course: int, numbers: Iterable[int]) -> dict[int, int]:
+    """For each of the questions that only files have given, the import whose undo would remove it."""
+    rows = numbering.found(connection, questions, course, "number", numbers, ("number", "import_id"))
+    return {number: import_id for number, import_id in rows if import_id}
+
+
+def set_owner(connection: sa.Connection, course: int, numbers: Collection[int], import_id: int | None) -> None:
+    among = questions.c.number.in_(sa.select(sa.cast(WANTED.c.key, sa.Integer)))
+    query = questions.update().where(questions.c.course_id == course, among).values(import_id=import_id)
+    if numbers:
+        connection.execute(query, {"wanted": wanted(map(str, numbers))})
+
+
+def owned_by(
+    connection: sa.Connection, course: int, imports: Collection[int], first: int, limit: int
+) -> list[QuestionRow]:
     """Among so many numbers from the first."""
-    query = _QUESTIONS.where(questions.c.number.between(first, first + limit - 1), questions.c.import_id == import_id)
+    query = _QUESTIONS.where(questions.c.number.between(first, first + limit - 1), questions.c.import_id.in_(imports))
     return [QuestionRow(*row) for row in connection.execute(query, {"course": course})]
 
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from knowtrace.errors import SetupError
 from knowtrace.store.bulk import put_rows
-from knowtrace.store.database import Database
+from knowtrace.store.database import Database, is_outage
 from knowtrace.store.schema import courses, keys, metadata, sessions
 
 _ROWS_AT_ONCE = 2000
@@ -28,7 +28,7 @@ def copy_database(source: Database, target: Database, progress: Callable[[str], 
             try:
                 _copy_rows(table, reading, writing)
             except sa.exc.DatabaseError as error:
-                if isinstance(error, sa.exc.OperationalError):
+                if is_outage(error):
                     raise
                 raise SetupError(f"The table {table.name} of {source.shown} is damaged. Nothing was copied.") from None
             for index in table.indexes:

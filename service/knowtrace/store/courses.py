@@ -27,6 +27,8 @@ class CourseRow(NamedTuple):
     questions: int
     next_question: int
     aliases: int
+    last_alias: int
+    has_effects: bool
     imported_until: float
     trained_stamp: int
     erasures: int

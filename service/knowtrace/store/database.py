@@ -79,7 +79,9 @@ class Database:
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, OSError) as error:
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError) as error:
+            if isinstance(error, sa.exc.DBAPIError) and not is_outage(error):
+                raise
             cause = getattr(error, "orig", error)
             code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None) or type(cause).__name__
             log("database unavailable", logging.ERROR, cause=code)
@@ -105,6 +107,8 @@ class Database:
         """A connection on which every statement sees the same moment. It holds up no writer."""
         with self.read() as connection, connection.begin():
             connection.exec_driver_sql("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            if not self.is_sqlite:  # it waits for as long as its reader takes over what it has read
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             yield connection
 
     def forget_deleted(self) -> None:
@@ -141,6 +145,11 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def is_outage(error: sa.exc.DBAPIError) -> bool:
+    """Whether the database could not be reached or used, as opposed to a fault in a statement or in the data."""
+    return isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError) or error.connection_invalidated
 
 
 def _refuse_read_only(connection: Any, *_: object) -> None:

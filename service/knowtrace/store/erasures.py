@@ -1,5 +1,4 @@
-"""Who has been erased, by a keyed hash of each of their ids; and removing the traces that lie outside their own
-rows."""
+"""Who has been erased, by a keyed hash of each of their ids, and deleting what is left of an erased course."""
 
 import hmac
 import secrets
@@ -7,16 +6,12 @@ from collections.abc import Collection, Iterable
 
 import sqlalchemy as sa
 
-from knowtrace.replies import JobKind
 from knowtrace.store.bulk import COURSE, WANTED, Now, put_rows, wanted
 from knowtrace.store.courses import ERASED, CourseRow
 from knowtrace.store.schema import (
     courses,
     erased,
-    import_changes,
-    imports,
     installation,
-    jobs,
     metadata,
     responses,
     uploads,
@@ -29,7 +24,7 @@ _FOUND = sa.select(erased.c.hash, erased.c.erased_at).select_from(
 )
 
 
-def _hashes(secret: str, names: Iterable[str]) -> dict[str, str]:
+def hashes(secret: str, names: Iterable[str]) -> dict[str, str]:
     return {hmac.digest(secret.encode(), name.encode(), "sha256").hex(): name for name in names}
 
 
@@ -47,59 +42,28 @@ def traces(connection: sa.Connection, students: Collection[int]) -> tuple[list[s
 
 def bar(connection: sa.Connection, course: int, names: Collection[str], at_least: float = 0) -> None:
     """Remember that these ids were erased now, or at a later time."""
+    if not names:
+        return
     put_rows(connection, installation, ("id", "secret"), [(1, secrets.token_hex(32))], replace=("id",))
     secret, now = connection.execute(sa.select(installation.c.secret, Now())).one()
-    until = max(now, at_least)
-    rows = [(hashed, course, until) for hashed in _hashes(secret, names)]
+    add_bars(connection, course, dict.fromkeys(hashes(secret, names), max(now, at_least)))
+
+
+def add_bars(connection: sa.Connection, course: int, bars: dict[str, float]) -> None:
+    rows = [(hashed, course, moment) for hashed, moment in bars.items()]
     put_rows(connection, erased, ("hash", "course_id", "erased_at"), rows, replace=("erased_at",))
+    latest = max(bars.values(), default=0)
     concerned = sa.true() if course == EVERY_COURSE else courses.c.id == course
-    connection.execute(courses.update().where(concerned, courses.c.erased_at < until).values(erased_at=until))
+    connection.execute(courses.update().where(concerned, courses.c.erased_at < latest).values(erased_at=latest))
 
 
 def erased_at(connection: sa.Connection, course: CourseRow, names: Iterable[str]) -> dict[str, float]:
     """When each of the names that has been erased last was."""
     if not course.erased_at or not (names := set(names)):
         return {}
-    hashes = _hashes(connection.execute(sa.select(installation.c.secret)).scalar_one(), names)
-    rows = connection.execute(_FOUND, {"course": course.id, "wanted": wanted(hashes.keys())}).all()
-    return {hashes[row[0]]: row[1] for row in sorted((row for row in rows if row[0]), key=lambda row: row[1])}
-
-
-def scrub_imports(
-    connection: sa.Connection, course: CourseRow, names: Collection[str] = (), before: float | None = None
-) -> None:
-    """The cells that imports' reports quote could be anyone's, so all of them go, or all from before a time. A
-    file's name goes if it holds one of the names."""
-
-    def cleaned(filename: str) -> str:
-        return "(name erased)" if any(name in filename for name in names) else filename
-
-    query = sa.select(jobs.c.id, jobs.c.request, jobs.c.result, jobs.c.error).where(
-        jobs.c.course_id == course.id, jobs.c.kind == JobKind.IMPORT
-    )
-    for job, request, result, error in connection.execute(
-        query.where(jobs.c.created_at < before) if before else query
-    ).all():
-        if result:
-            lines = {
-                kind: [line | {"value": None} for line in result[kind]] for kind in ("rejected_lines", "skipped_lines")
-            }
-            result = result | lines | {"preview": [], "unused_columns": [], "columns": {}}
-        error = error and "The import failed. Its message could quote the file, and has been removed."
-        request = request | {"filename": cleaned(request["filename"])}
-        connection.execute(jobs.update().where(jobs.c.id == job).values(request=request, result=result, error=error))
-    for record, filename in connection.execute(
-        sa.select(imports.c.id, imports.c.filename).where(imports.c.course_id == course.id)
-    ).all():
-        if cleaned(filename) != filename:
-            connection.execute(imports.update().where(imports.c.id == record).values(filename=cleaned(filename)))
-    ours = import_changes.c.import_id.in_(sa.select(imports.c.id).where(imports.c.course_id == course.id))
-    listed = sa.select(import_changes.c.id, import_changes.c.entries).where(
-        ours, import_changes.c.kind == "student aliases"
-    )
-    for change, entries in connection.execute(listed).all() if names else ():
-        kept = [name for name in entries if name not in names]
-        connection.execute(import_changes.update().where(import_changes.c.id == change).values(entries=kept))
+    hashed = hashes(connection.execute(sa.select(installation.c.secret)).scalar_one(), names)
+    rows = connection.execute(_FOUND, {"course": course.id, "wanted": wanted(hashed)}).all()
+    return {hashed[row[0]]: row[1] for row in sorted((row for row in rows if row[0]), key=lambda row: row[1])}
 
 
 def give_up_uploads(connection: sa.Connection, course_name: str) -> None:
@@ -117,8 +81,6 @@ def delete_some(connection: sa.Connection, course: int) -> bool:
     if (stamp := connection.scalar(some)) is not None:
         connection.execute(responses.delete().where(mine, responses.c.stamp < stamp))
         return True
-    its_imports = sa.select(imports.c.id).where(imports.c.course_id == course)
-    connection.execute(import_changes.delete().where(import_changes.c.import_id.in_(its_imports)))
     for table in (each for each in reversed(metadata.sorted_tables) if "course_id" in each.c):
         connection.execute(table.delete().where(table.c.course_id == course))
     connection.execute(courses.delete().where(courses.c.id == course))

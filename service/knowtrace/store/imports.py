@@ -1,15 +1,17 @@
-"""What each import has done so far, by which it is resumed or undone; and the counts of xAPI statements."""
+"""What each import has done so far, by which it is resumed or undone."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 
 from knowtrace.errors import NotFoundError
-from knowtrace.store.bulk import Now, put_rows
+from knowtrace.store.bulk import Now
 from knowtrace.store.courses import ERASED, CourseRow
 from knowtrace.store.jobs import UNFINISHED
-from knowtrace.store.schema import courses, import_changes, imports, jobs, pending_counts, statement_counts
+from knowtrace.store.schema import courses, import_repeats, imports, jobs, pending_counts
+from knowtrace_models.arrays import Ints
 
 
 class ImportRow(NamedTuple):
@@ -20,6 +22,7 @@ class ImportRow(NamedTuple):
     accepted: int
     first_stamp: int
     last_stamp: int
+    fingerprint: str | None
     created_at: float
 
 
@@ -53,9 +56,16 @@ def update(connection: sa.Connection, job: int, **values: object) -> None:
     connection.execute(_UPDATE, {"import": job, **values})
 
 
-def has_stored(connection: sa.Connection, course: CourseRow, fingerprint: str) -> bool:
+def with_fingerprint(connection: sa.Connection, course: CourseRow, fingerprint: str | None) -> int | None:
+    """A stored import of this very content, if there is one."""
     same = (imports.c.course_id == course.id, imports.c.fingerprint == fingerprint, imports.c.state == "stored")
-    return connection.execute(_IMPORTS.where(*same)).first() is not None
+    found: int | None = connection.scalar(sa.select(imports.c.id).where(*same)) if fingerprint else None
+    return found
+
+
+def undone(connection: sa.Connection, course: CourseRow) -> set[int]:
+    query = sa.select(imports.c.id).where(imports.c.course_id == course.id, imports.c.state == "undone")
+    return set(connection.scalars(query))
 
 
 def left_halfway(connection: sa.Connection) -> list[tuple[str, int]]:
@@ -70,16 +80,31 @@ def left_halfway(connection: sa.Connection) -> list[tuple[str, int]]:
     ]
 
 
-def note_change(connection: sa.Connection, job: int, kind: str, entries: list[Any]) -> None:
-    if entries:
-        connection.execute(import_changes.insert(), {"import_id": job, "kind": kind, "entries": entries})
+def note_repeats(connection: sa.Connection, course: CourseRow, job: int, stamps: Ints) -> None:
+    """Record that an import has also given these responses, so that it inherits them if their own import is undone."""
+    if len(stamps := np.unique(stamps)):
+        breaks = np.flatnonzero(np.diff(stamps) > 1)
+        runs = np.column_stack([stamps[np.append(0, breaks + 1)], stamps[np.append(breaks, -1)]])
+        values = {"course_id": course.id, "import_id": job, "runs": runs.astype("<i8").tobytes()}
+        connection.execute(import_repeats.insert(), values)
 
 
-def take_last_change(connection: sa.Connection, job: int) -> tuple[str, list[Any]] | None:
-    last = sa.select(sa.func.max(import_changes.c.id)).where(import_changes.c.import_id == job).scalar_subquery()
-    query = import_changes.delete().where(import_changes.c.id == last).returning(*import_changes.c["kind", "entries"])
-    row = connection.execute(query).first()
-    return (row[0], row[1]) if row else None
+def repeats(connection: sa.Connection, course: CourseRow, since: int, up_to: int) -> Iterator[tuple[int, Ints]]:
+    """Stored imports, the oldest first, with the runs of stamps between these that they have repeated.
+
+    A run is a row of its first and its last stamp, and the runs are in order. An import can come several times.
+    """
+    query = sa.select(*import_repeats.c["import_id", "runs"]).join(imports, imports.c.id == import_repeats.c.import_id)
+    query = query.where(import_repeats.c.course_id == course.id, imports.c.state == "stored")
+    for job, stored in connection.execute(query.order_by(import_repeats.c.import_id)):
+        runs = np.frombuffer(stored, "<i8").reshape(-1, 2)
+        if len(runs := runs[(runs[:, 1] > since) & (runs[:, 0] <= up_to)]):
+            yield job, runs
+
+
+def forget_repeats(connection: sa.Connection, course: CourseRow, job: int) -> None:
+    own = (import_repeats.c.course_id == course.id, import_repeats.c.import_id == job)
+    connection.execute(import_repeats.delete().where(*own))
 
 
 def add_pending_counts(connection: sa.Connection, course: int, content: bytes) -> None:
@@ -92,11 +117,5 @@ def take_pending_counts(connection: sa.Connection, course: int, most: int | None
     return list(connection.scalars(query))
 
 
-def count_statements(connection: sa.Connection, course: int, counts: Mapping[str, int]) -> None:
-    rows = [(course, cause, count) for cause, count in counts.items()]
-    put_rows(connection, statement_counts, ("course_id", "taken_as", "statements"), rows, add=("statements",))
-
-
-def counted_statements(connection: sa.Connection, course: int) -> dict[str, int]:
-    query = sa.select(*statement_counts.c["taken_as", "statements"]).where(statement_counts.c.course_id == course)
-    return {row[0]: row[1] for row in connection.execute(query.order_by(statement_counts.c.statements.desc()))}
+def has_pending_counts(connection: sa.Connection, course: int) -> bool:
+    return connection.scalar(sa.select(pending_counts.c.id).where(pending_counts.c.course_id == course)) is not None

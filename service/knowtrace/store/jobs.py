@@ -104,6 +104,12 @@ def cancel_all(connection: sa.Connection, course: CourseRow, kinds: Collection[J
     return connection.execute(mine.values(state=JobState.CANCELLED, finished_at=Now())).rowcount
 
 
+def restart_training(connection: sa.Connection, course: CourseRow) -> None:
+    """Put a running training back into the queue, so that it cannot publish what it has learned so far."""
+    running = (jobs.c.course_id == course.id, jobs.c.kind == JobKind.TRAINING, jobs.c.state == JobState.RUNNING)
+    connection.execute(jobs.update().where(*running).values(state=JobState.QUEUED, progress=0))
+
+
 def counts_by_state(connection: sa.Connection) -> dict[tuple[int, str], int]:
     query = sa.select(jobs.c.course_id, jobs.c.state, sa.func.count()).group_by(jobs.c.course_id, jobs.c.state)
     return {(row[0], row[1]): row[2] for row in connection.execute(query)}
@@ -123,6 +129,11 @@ def unfinished_transfer(connection: sa.Connection, course: CourseRow) -> int | N
     mine = (jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED), jobs.c.kind.in_(TRANSFERS))
     job: int | None = connection.scalar(sa.select(jobs.c.id).where(*mine))
     return job
+
+
+def count_unfinished(connection: sa.Connection, course: CourseRow, kind: JobKind) -> int:
+    mine = (jobs.c.course_id == course.id, jobs.c.state.in_(UNFINISHED), jobs.c.kind == kind)
+    return connection.execute(sa.select(sa.func.count()).where(*mine)).scalar_one()
 
 
 def any_claimable(connection: sa.Connection, kinds: Collection[JobKind]) -> bool:

@@ -20,10 +20,13 @@ class KeyRow(NamedTuple):
     groups: list[str] | None
     created_at: float
     revoked_at: float | None
+    expires_at: float | None
+    suspended_at: float | None
+    last_used_at: float | None
 
 
 _COLUMNS = tuple(keys.c[KeyRow._fields])
-_VALID = sa.select(*_COLUMNS).where(keys.c.hash.in_(sa.bindparam("hashes")), keys.c.revoked_at.is_(None))
+_WITH_HASHES = sa.select(*_COLUMNS).where(keys.c.hash.in_(sa.bindparam("hashes")))
 
 
 def add(connection: sa.Connection, hashed: str, prefix: str, **columns: object) -> KeyRow:
@@ -31,8 +34,8 @@ def add(connection: sa.Connection, hashed: str, prefix: str, **columns: object) 
     return KeyRow(*connection.execute(insert.returning(*_COLUMNS)).one())
 
 
-def find_valid(connection: sa.Connection, hashes: list[str]) -> list[KeyRow]:
-    return [KeyRow(*row) for row in connection.execute(_VALID, {"hashes": hashes})]
+def find(connection: sa.Connection, hashes: list[str]) -> list[KeyRow]:
+    return [KeyRow(*row) for row in connection.execute(_WITH_HASHES, {"hashes": hashes})]
 
 
 def oldest_first(connection: sa.Connection) -> list[KeyRow]:
@@ -40,7 +43,23 @@ def oldest_first(connection: sa.Connection) -> list[KeyRow]:
 
 
 def revoke(connection: sa.Connection, key: int) -> KeyRow:
-    update = keys.update().where(keys.c.id == key).values(revoked_at=sa.func.coalesce(keys.c.revoked_at, Now()))
+    return _update(connection, key, revoked_at=sa.func.coalesce(keys.c.revoked_at, Now()))
+
+
+def confirm(connection: sa.Connection, key: int) -> KeyRow:
+    return _update(connection, key, suspended_at=None)
+
+
+def note_use(connection: sa.Connection, key: int, moment: float) -> None:
+    connection.execute(keys.update().where(keys.c.id == key).values(last_used_at=moment))
+
+
+def suspend_all(connection: sa.Connection) -> int:
+    return connection.execute(keys.update().where(keys.c.revoked_at.is_(None)).values(suspended_at=Now())).rowcount
+
+
+def _update(connection: sa.Connection, key: int, **values: object) -> KeyRow:
+    update = keys.update().where(keys.c.id == key).values(values)
     row = connection.execute(update.returning(*_COLUMNS)).first()
     if row is None:
         raise NotFoundError(f"There is no key {key}. GET /v1/keys lists the keys with their ids.")

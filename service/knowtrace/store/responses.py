@@ -1,10 +1,11 @@
 """Writing responses, and reading them as rows.
 
 A response that was deleted or voided keeps its row, without an outcome, so that a retry or next week's export does not
-bring it back. One that was voided before it came has such a row with no student.
+bring it back.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -15,11 +16,22 @@ from knowtrace.store.schema import questions, responses, students
 if TYPE_CHECKING:
     import polars as pl
 
-NOBODY = -1
 HAS_OUTCOME = sa.or_(responses.c.verdict.is_not(None), responses.c.score.is_not(None))
 
 
+class Source(IntEnum):
+    """How a response came. Where a file and a request have both given it, the request counts."""
+
+    UNKNOWN = 0
+    """Release 0.1.0 stored it, from a post or a statement."""
+    FILE = 1
+    POST = 2
+    XAPI = 3
+
+
 class ResponseRow(NamedTuple):
+    """A whole response, with the main ids of its student and its question."""
+
     stamp: int
     student_id: str
     question_id: str
@@ -33,6 +45,11 @@ class ResponseRow(NamedTuple):
     first_digest: int | None
     digest: int | None
     first_mark: float | None
+    import_id: int | None
+    source: int
+    arrived_at: float | None
+    student_alias: int | None
+    question_alias: int | None
 
 
 class Marked(NamedTuple):
@@ -47,6 +64,9 @@ class Marked(NamedTuple):
     answered_at: float | None
     response_id: str | None
     import_id: int | None
+    source: int
+    student_alias: int | None = None
+    question_alias: int | None = None
 
 
 def mark_of(row: ResponseRow | Marked) -> float | None:
@@ -55,8 +75,20 @@ def mark_of(row: ResponseRow | Marked) -> float | None:
 
 _CONTENT = ResponseRow._fields[3:]
 _OURS, _NUMBER = responses.c.course_id == COURSE, sa.cast(WANTED.c.key, sa.BigInteger)
-_NAMED = sa.select(responses.c.stamp, students.c.name, questions.c.name, *responses.c[_CONTENT])
-_MARKED = sa.select(*responses.c[Marked._fields])
+# Release 0.1.0 left its import's id on a row that a post regraded, and gave the row a digest.
+_ONLY_IMPORTED = sa.and_(responses.c.import_id.is_not(None), responses.c.digest.is_(None))
+_DERIVED = {
+    "source": sa.func.coalesce(responses.c.source, sa.cast(_ONLY_IMPORTED, sa.Integer)),  # FILE or else UNKNOWN
+    "import_id": sa.case((responses.c.digest.is_(None), responses.c.import_id)),
+}
+
+
+def _columns(names: Sequence[str]) -> list[sa.ColumnElement[Any]]:
+    return [_DERIVED.get(name, responses.c[name]) for name in names]
+
+
+_NAMED = sa.select(responses.c.stamp, students.c.name, questions.c.name, *_columns(_CONTENT))
+_MARKED = sa.select(*_columns(Marked._fields))
 _BETWEEN = sa.and_(_OURS, responses.c.stamp > sa.bindparam("since"), responses.c.stamp <= sa.bindparam("up_to"))
 _JOINS = {
     "response_id": WANTED.outerjoin(responses, sa.and_(_OURS, responses.c.response_id == WANTED.c.key)),
@@ -92,6 +124,16 @@ def marked(
     connection: sa.Connection, course: int, by: Literal["response_id", "stamp", "student"], keys: Collection[object]
 ) -> list[Marked]:
     return [Marked(*row) for row in _found(connection, _MARKED_BY[by], course, keys)]
+
+
+def imported_around(
+    connection: sa.Connection, course: int, keys: Collection[int], earliest: float, latest: float
+) -> list[ResponseRow]:
+    """These students' responses that only files have given, from the seconds between two times."""
+    in_time = sa.and_(responses.c.answered_at >= int(earliest), responses.c.answered_at < int(latest) + 1)
+    only_files = _DERIVED["source"] == int(Source.FILE)
+    theirs = WANTED.outerjoin(responses, sa.and_(responses.c.student == _NUMBER, in_time, only_files))
+    return sorted(ResponseRow(*row) for row in _found(connection, _with_names(theirs), course, keys))
 
 
 def marked_between(connection: sa.Connection, course: int, since: int, up_to: int) -> list[Marked]:
@@ -164,19 +206,39 @@ def append(connection: sa.Connection, rows: pl.DataFrame) -> None:
 
 
 def _deleted(connection: sa.Connection, condition: sa.ColumnElement[bool], **values: object) -> list[Marked]:
-    query = responses.delete().where(condition).returning(*responses.c[Marked._fields])
+    query = responses.delete().where(condition).returning(*_columns(Marked._fields))
     return sorted((Marked(*row) for row in connection.execute(query, values).all()), key=lambda row: row.stamp)
 
 
+def stamps_of_import(connection: sa.Connection, course: int, job: int, since: int, up_to: int) -> list[int]:
+    query = sa.select(responses.c.stamp).where(_BETWEEN, _DERIVED["import_id"] == job)
+    return list(connection.scalars(query, {"course": course, "since": since, "up_to": up_to}))
+
+
+def hand_to_import(connection: sa.Connection, course: int, stamps: Collection[int], job: int) -> None:
+    query = responses.update().where(_OURS, responses.c.stamp.in_(sa.select(_NUMBER))).values(import_id=job)
+    connection.execute(query, {"course": course, "wanted": wanted(map(str, stamps))})
+
+
+def count_by_time(
+    connection: sa.Connection, course: int, job: int, since: int, up_to: int, times: Collection[float | None]
+) -> int:
+    """How many of an import's responses have one of these times. None stands for having no time."""
+    at_times = sa.func.coalesce(responses.c.answered_at, -1).in_([-1 if each is None else each for each in times])
+    query = sa.select(sa.func.count()).where(_BETWEEN, _DERIVED["import_id"] == job, at_times)
+    return connection.execute(query, {"course": course, "since": since, "up_to": up_to}).scalar_one()
+
+
 def delete_imported(connection: sa.Connection, course: int, job: int, since: int, up_to: int) -> list[Marked]:
-    return _deleted(connection, _BETWEEN & (responses.c.import_id == job), course=course, since=since, up_to=up_to)
+    return _deleted(connection, _BETWEEN & (_DERIVED["import_id"] == job), course=course, since=since, up_to=up_to)
 
 
 def delete_expired(
     connection: sa.Connection, course: int, since: int, up_to: int, oldest: float, untimed: int
 ) -> list[Marked]:
-    """Those from before a time, and those without one up to a stamp."""
-    expired = sa.func.coalesce(responses.c.answered_at < oldest, responses.c.stamp <= untimed)
+    """Those from before a time. One without a time must have arrived before it, and have a stamp up to `untimed`."""
+    arrived_early = sa.and_(responses.c.stamp <= untimed, sa.func.coalesce(responses.c.arrived_at, 0) < oldest)
+    expired = sa.func.coalesce(responses.c.answered_at < oldest, arrived_early)
     return _deleted(connection, _BETWEEN & expired, course=course, since=since, up_to=up_to)
 
 

@@ -40,6 +40,9 @@ courses = sa.Table(
     sa.Column("questions", sa.Integer, nullable=False, default=0),
     sa.Column("next_question", sa.Integer, nullable=False, default=0),
     sa.Column("aliases", sa.Integer, nullable=False, default=0),
+    sa.Column("last_alias", sa.Integer, nullable=False, server_default="0"),  # the highest number of an alias so far
+    # Whether an import has ever changed a value, so that there may be rows in import_effects.
+    sa.Column("has_effects", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("imported_until", sa.Double, nullable=False, default=-1),  # the latest time of an imported response
     sa.Column("erasures", sa.Integer, nullable=False, default=0),  # raised when students' data is deleted for good
     sa.Column("erased_at", sa.Double, nullable=False, default=0),  # when an id was last barred from it
@@ -102,7 +105,7 @@ questions = _numbered(
     sa.Column("path", sa.JSON, nullable=False),  # numbers of path nodes
     sa.Column("retired", sa.Boolean, nullable=False),
     sa.Column("catalogue_stamp", sa.BigInteger, nullable=False),
-    sa.Column("import_id", sa.Integer),  # that created it
+    sa.Column("import_id", sa.Integer),  # whose undo would remove it, if it has no responses by then
     sa.Index(None, "course_id", "catalogue_stamp"),
 )
 skills = _numbered(
@@ -118,6 +121,10 @@ aliases = sa.Table(
     sa.Column("kind", sa.Text, primary_key=True),
     sa.Column("name", _NAME, primary_key=True),
     sa.Column("main", _NAME, nullable=False),
+    # Responses that came under the alias carry this number. It is never used twice in a course.
+    sa.Column("number", sa.Integer),
+    sa.Column("declared_for", _NAME),  # the main id, or another alias that leads to it
+    sa.Column("merge", sa.JSON(none_as_null=True)),  # what undoing it needs; null for an alias from release 0.1.0
     sa.Index(None, "course_id", "kind", "main"),
 )
 
@@ -150,7 +157,13 @@ responses = sa.Table(
     sa.Column("first_digest", sa.BigInteger),
     sa.Column("digest", sa.BigInteger),
     sa.Column("first_mark", sa.Double),  # the score or the verdict before the first regrade
-    sa.Column("import_id", sa.Integer),
+    sa.Column("import_id", sa.Integer),  # whose undo would remove it; null once it has been posted or regraded by hand
+    # A `responses.Source`. It is null for an imported row, and for one from release 0.1.0.
+    sa.Column("source", sa.SmallInteger),
+    sa.Column("arrived_at", sa.Double),  # only of a response without a time
+    # The numbers of the aliases under which it came, if it did.
+    sa.Column("student_alias", sa.Integer),
+    sa.Column("question_alias", sa.Integer),
     sa.Index(None, "student", "stamp"),
     sa.Index(
         None,
@@ -256,20 +269,38 @@ imports = sa.Table(
     sa.Column("state", sa.Text, nullable=False, index=True),
     sa.Column("done", sa.BigInteger, nullable=False, default=0),  # the position from which it would resume
     sa.Column("accepted", sa.BigInteger, nullable=False, default=0),
-    # Its responses' stamps are above the first and at most the last.
+    # The stamps of its responses, and of those that it has inherited, are above the first and at most the last.
     sa.Column("first_stamp", sa.BigInteger, nullable=False),
     sa.Column("last_stamp", sa.BigInteger, nullable=False),
-    sa.Column("fingerprint", sa.Text),  # of a file whose responses have neither ids nor times
+    sa.Column("fingerprint", sa.Text),  # of a file whose responses have no ids, and no times of day
     sa.Column("created_at", sa.Double, nullable=False),
 )
 
-import_changes = sa.Table(  # what an import overwrote
-    "import_changes",
+import_effects = sa.Table(  # store/effects.py describes it
+    "import_effects",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("subject", _NAME, primary_key=True),
+    sa.Column("import_id", sa.Integer, primary_key=True),
+    sa.Column("change", sa.JSON, nullable=False),
+    sa.Index(None, "import_id", "kind"),
+)
+
+import_repeats = sa.Table(  # the responses of other imports that an import's file held too
+    "import_repeats",
     metadata,
     sa.Column("id", _SERIAL, primary_key=True),
-    sa.Column("import_id", sa.ForeignKey(imports.c.id), nullable=False, index=True),
-    sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("entries", sa.JSON, nullable=False),
+    sa.Column("course_id", sa.Integer, nullable=False, index=True),
+    sa.Column("import_id", sa.Integer, nullable=False),
+    sa.Column("runs", sa.LargeBinary, nullable=False),  # the first and the last stamp of each run, as 64-bit integers
+)
+
+voided_statements = sa.Table(  # xAPI statements that were voided before they came
+    "voided_statements",
+    metadata,
+    sa.Column("course_id", sa.Integer, primary_key=True),
+    sa.Column("statement_id", _NAME, primary_key=True),
 )
 
 pending_counts = sa.Table(  # what an import has yet to add to question_counts
@@ -300,6 +331,9 @@ keys = sa.Table(
     sa.Column("groups", sa.JSON(none_as_null=True)),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("revoked_at", sa.Double),
+    sa.Column("expires_at", sa.Double),
+    sa.Column("suspended_at", sa.Double),  # by a restore, until an admin confirms the key
+    sa.Column("last_used_at", sa.Double),
     sqlite_autoincrement=True,
 )
 

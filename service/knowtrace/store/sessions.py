@@ -11,11 +11,10 @@ def add(connection: sa.Connection, hashed: str, key_hash: str, seconds: float) -
     connection.execute(sessions.insert().values(hash=hashed, key_hash=key_hash, expires_at=Now() + seconds))
 
 
-def key_hash_of(connection: sa.Connection, hashed: str) -> str | None:
-    found: str | None = connection.scalar(
-        sa.select(sessions.c.key_hash).where(sessions.c.hash == hashed, sessions.c.expires_at > Now())
-    )
-    return found
+def key_hashes(connection: sa.Connection, hashes: list[str]) -> dict[str, str]:
+    """The key of each of these sessions that has not ended."""
+    query = sa.select(sessions.c.hash, sessions.c.key_hash).where(sessions.c.expires_at > Now())
+    return {row[0]: row[1] for row in connection.execute(query.where(sessions.c.hash.in_(hashes)))}
 
 
 def delete(connection: sa.Connection, hashed: str) -> None:

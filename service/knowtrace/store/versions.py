@@ -87,6 +87,13 @@ def activate(connection: sa.Connection, course: CourseRow, version: int) -> None
     )
 
 
+def deactivate(connection: sa.Connection, course: CourseRow) -> None:
+    """Leave the course without an active version."""
+    if course.active_version:
+        set_pinned(connection, course, course.active_version, pinned=False)
+    courses.update(connection, course, active_version=None)
+
+
 def set_watch(connection: sa.Connection, course: CourseRow, version: int, watch: list[float]) -> None:
     connection.execute(versions.update().where(_is(versions, course, version)).values(watch=watch))
 

@@ -17,6 +17,7 @@ from knowtrace_models.log import Log
 from knowtrace_models.progress import Progress, part_of
 from knowtrace_models.protocol import Recipe, Shape
 from knowtrace_models.search import LEAST_TO_COMPARE
+from knowtrace_models.storage import NewerFormatError
 from knowtrace_models.training import Scored, compare, contest
 
 
@@ -122,7 +123,9 @@ def _compare(
         with database.read() as connection:
             watermark = versions.get(connection, course, active).watermark
             holder = load_version(connection, course, active)
-    except ConflictError, NotFoundError:
+    except (ConflictError, NotFoundError) as error:
+        if isinstance(error.__cause__, NewerFormatError):
+            return Decision(False, f"Version {active} stays: it is from a newer release, and cannot be compared here.")
         return Decision(True, f"The active version {active} cannot be loaded.")
     responses, new, old = contest(chosen, holder, watermark, log, questions, seed, progress)
     if new is None or old is None:

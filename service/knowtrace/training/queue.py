@@ -4,13 +4,15 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
-from knowtrace.errors import ConflictError, InvalidError, TooManyError
+from knowtrace.errors import ConflictError, InvalidError, NotFoundError, TooManyError
 from knowtrace.inputs import EvaluationIn, RecipeIn, TrainingIn
 from knowtrace.logs import log
 from knowtrace.replies import Activation, Job, JobKind, JobState, ModelKind, rfc3339
 from knowtrace.store import Connection, Database, courses, jobs, versions
 from knowtrace.store.courses import CourseRow
+from knowtrace.store.imports import ImportRow
 from knowtrace.store.jobs import JobRow
+from knowtrace.training.versions import load_version
 from knowtrace_models import KINDS, ModelError, recipe
 
 _MOST_QUEUED = 20
@@ -68,10 +70,17 @@ def queue_due_trainings(database: Database) -> None:
                 _retrain(connection, course, "if_better")
 
 
-def retrain_without(connection: Connection, course: CourseRow, since: float) -> None:
-    """Responses that came at `since` have been taken back. Replace a version that has learned from them."""
-    active = course.active_version and versions.get(connection, course, course.active_version)
-    if active and active.created_at >= since and active.pinned_at is None and course.auto_train and course.responses:
+def retrain_without(connection: Connection, course: CourseRow, undone: ImportRow, *, may_train: bool) -> None:
+    """An import has been taken back. Replace a version that has learned from it."""
+    jobs.restart_training(connection, course)
+    if not course.active_version:
+        return
+    active = versions.get(connection, course, course.active_version)
+    if not course.responses:  # all that it has learned is gone
+        versions.deactivate(connection, course)
+        return
+    has_learned = active.created_at >= undone.created_at or 0 <= undone.first_stamp < active.watermark
+    if has_learned and may_train and course.auto_train and active.pinned_at is None:
         _retrain(connection, course, "always")
 
 
@@ -93,21 +102,29 @@ def replace_active(connection: Connection, course: CourseRow, unfit: Collection[
     if others:
         versions.activate(connection, course, max(others, key=lambda row: row.activated_at or 0).version)
     else:
-        courses.update(connection, course, active_version=None)
+        versions.deactivate(connection, course)
 
 
 def replace_damaged(database: Database, course_name: str, version: int) -> None:
+    """Let a version that can be loaded take over. The damaged one is kept, since it may yet be recovered."""
+    with database.read() as connection:
+        course = courses.get(connection, course_name)
+        stored = [row.version for row in versions.newest_first(connection, course)]
+        unfit = [each for each in stored if not _can_load(connection, course, each)]
     with database.write() as connection:
         course = courses.get(connection, course_name, lock=True)
         if course.active_version == version:  # or another server was first
-            log(
-                "the active version is damaged, and has been replaced",
-                logging.ERROR,
-                course=course_name,
-                version=version,
-            )
-            replace_active(connection, course, unfit=[version])
-            versions.delete(connection, course, version)
+            message = "the active version is damaged, and has been replaced"
+            log(message, logging.ERROR, course=course_name, version=version)
+            replace_active(connection, course, [version, *unfit])
+
+
+def _can_load(connection: Connection, course: CourseRow, version: int) -> bool:
+    try:
+        load_version(connection, course, version)
+    except ConflictError, NotFoundError:
+        return False
+    return True
 
 
 def _retrain(connection: Connection, course: CourseRow, activate: Activation) -> None:

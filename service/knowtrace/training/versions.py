@@ -25,7 +25,7 @@ def load_version(connection: Connection, course: CourseRow, version: int) -> Tra
     try:
         return TrainedModel.from_bytes(versions.arrays(connection, course, version))
     except ModelError as error:
-        raise ConflictError(f"Version {version} cannot be loaded. {error}") from None
+        raise ConflictError(f"Version {version} cannot be loaded. {error}") from error
 
 
 def activate_version(database: Database, course_name: str, version: int) -> Version:

@@ -13,18 +13,34 @@ from knowtrace.errors import InvalidError, shown
 from knowtrace.files.contents import Contents, read_file
 from knowtrace.files.problems import Kind
 from knowtrace.files.responses import DETAILS, Responses
+from knowtrace.ingest.duplicates import Fate
+from knowtrace.ingest.students import still_erased
 from knowtrace.inputs import ImportOptions
-from knowtrace.replies import Cause, ImportResult, rfc3339
+from knowtrace.replies import Cause, ImportResult, MergedAlias, rfc3339
 from knowtrace.settings import Settings
-from knowtrace.store import Database, aliases, catalogue, courses, erasures, imports, jobs, responses, students, uploads
+from knowtrace.store import (
+    Connection,
+    Database,
+    aliases,
+    catalogue,
+    import_reports,
+    imports,
+    jobs,
+    responses,
+    students,
+    uploads,
+)
+from knowtrace.store.courses import CourseRow
 from knowtrace.store.jobs import JobRow
 from knowtrace.transfer.lists import store_lists
-from knowtrace.transfer.matching import Fate, Matcher, question_numbers
+from knowtrace.transfer.matching import Matcher, fate_is, find_questions
+from knowtrace.transfer.same_day import SameDay
 from knowtrace.transfer.steps import NAMES_PER_STEP, Steps
 from knowtrace.transfer.storing import store_window
 from knowtrace_models.progress import Progress, part_of
 
 _PREVIEW_ROWS = 10
+_MOST_LISTED_MERGES = 1000
 _LEFT_OUT: dict[Fate, tuple[Kind, str]] = {
     Fate.CONFLICT: ("rejected", "it is stored with another mark; the option on_conflict=replace takes the file's"),
     Fate.CLASH: ("rejected", "another response has this response_id"),
@@ -48,14 +64,18 @@ class _Import:
     def __init__(self, steps: Steps, options: ImportOptions, contents: Contents) -> None:
         self._steps, self._options, self._contents, self._problems = steps, options, contents, contents.problems
         self._preview: list[dict[str, Any]] = []
+        self._merges: list[MergedAlias] = []
         with steps.database.read() as connection:
-            course, file = courses.get(connection, steps.course_name), contents.responses
+            course, file = steps.course(connection), contents.responses
             self._record = imports.find(connection, course, steps.job.id)  # of an attempt that was interrupted
             self._anonymous = bool(file and file.unnamed_rows and not file.timed)
-            self._seen = bool(file and self._anonymous and imports.has_stored(connection, course, file.fingerprint))
+            self._fingerprint = (
+                file.fingerprint if file and self._anonymous else file.dated_fingerprint if file else None
+            )
+            self._seen = bool(imports.with_fingerprint(connection, course, self._fingerprint))
 
     def run(self, progress: Progress) -> None:
-        options, file = self._options, self._contents.responses
+        options = self._options
         self._leave_out_erased()
         tally = None if self._record else self._rehearse(part_of(progress, 0, 1 if options.dry_run else 0.2))
         if options.strict and not options.dry_run and not self._record and self._problems.count("rejected"):
@@ -68,20 +88,19 @@ class _Import:
         assert tally is not None
         with self._steps.step() as step:
             if not options.dry_run:
-                fingerprint = file.fingerprint if file and self._anonymous and not self._seen else None
-                done = {"state": "stored", "fingerprint": fingerprint, "accepted": tally["accepted"]}
+                done = {"state": "stored", "fingerprint": self._fingerprint, "accepted": tally["accepted"]}
                 imports.update(step.connection, self._steps.job.id, **done)
-            jobs.succeed(step.connection, self._steps.job, self._result(tally))
+            result = import_reports.without_erased(step.connection, step.course, self._result(tally))
+            jobs.succeed(step.connection, self._steps.job, result)
 
     def _leave_out_erased(self) -> None:
         """Of a list of students, those who have been erased and have not come back."""
         said = self._contents.catalogue
         if self._contents.reading.layout.holds == "students":
             with self._steps.database.read() as connection:
-                course = courses.get(connection, self._steps.course_name)
+                course = self._steps.course(connection)
                 ids = {main: {main, *said.aliases.get(main, ())} for main in said.groups | said.aliases}
-                barred = erasures.erased_at(connection, course, set().union(*ids.values())).keys()
-                erased = barred - students.keys_of(connection, course.id, barred).keys()
+                erased = still_erased(connection, course, set().union(*ids.values()))
             for main in (main for main, names in ids.items() if names & erased):
                 said.groups.pop(main, None)
                 said.aliases.pop(main, None)
@@ -93,7 +112,9 @@ class _Import:
         tally: Counter[str] = Counter()
         if not file:
             self._preview = self._listed()
-            return store_lists(self._steps, self._contents, progress, keep=False)[1]
+            listed = store_lists(self._steps, self._contents, progress, keep=False)
+            self._merges = listed.merges
+            return listed.tally
         if self._anonymous and not self._seen and not options.order and self._has_known_students(file):
             raise InvalidError(
                 "The file has neither response ids nor times, and some of its students have responses already. "
@@ -101,29 +122,34 @@ class _Import:
             )
         headers = file.questions if self._contents.reading.wide else []
         doubtful = headers and not (options.question_prefix or options.same_questions or self._seen)
-        if not (doubtful or options.dry_run or options.strict):
+        may_repeat_days = file.has_rows_without_time_of_day and not (options.same_day or self._seen)
+        if not (doubtful or may_repeat_days or options.dry_run or options.strict):
             return tally
         with self._steps.database.read() as connection:
-            course = courses.get(connection, self._steps.course_name)
-            numbers = question_numbers(connection, course, file.questions)
-            counts = catalogue.counts(connection, course.id, question_numbers(connection, course, headers).drop_nulls())
+            course = self._steps.course(connection)
+            matcher = self._matcher(connection, course, file)
+            numbers, same_day = matcher.questions["number"], SameDay(matcher)
+            counts = catalogue.counts(connection, course.id, numbers.drop_nulls()) if doubtful else {}
             for rows in self._windows(file, progress):
-                rows = self._matcher(file, numbers).match(connection, course, rows)
+                rows = matcher.match(connection, course, rows)
+                same_day.note(rows)
                 self._count(rows, tally, note=options.dry_run or options.strict)
                 self._preview = self._preview or self._shown(file, rows.filter(pl.col("barred").is_null()))
-        # A cumulative export of the same quiz holds most of what is stored. Another quiz holds none of it.
-        stored, matched = sum(total for _, total in counts.values()), file.rows - tally["accepted"]
-        if doubtful and 2 * matched < min(stored, file.rows):
-            raise InvalidError(
-                f"The course has a question {shown(headers[numbers.is_not_null().arg_max() or 0])} already. If this is "
-                "another quiz, set the option question_prefix to keep them apart. If it is the same quiz, set the "
-                "option same_questions."
-            )
+            # A cumulative export of the same quiz holds most of what is stored. Another quiz holds none of it.
+            stored, matched = sum(total for _, total in counts.values()), file.rows - tally["accepted"]
+            if doubtful and 2 * matched < min(stored, file.rows):
+                raise InvalidError(
+                    f"The course has a question {shown(headers[numbers.is_not_null().arg_max() or 0])} already. If "
+                    "this is another quiz, set the option question_prefix to keep them apart. If it is the same quiz, "
+                    "set the option same_questions."
+                )
+            if may_repeat_days:
+                same_day.require_clear(connection, course)
         return tally
 
     def _has_known_students(self, file: Responses) -> bool:
         with self._steps.database.read() as connection:
-            course = courses.get(connection, self._steps.course_name)
+            course = self._steps.course(connection)
             for some in batched(file.students if course.responses else [], NAMES_PER_STEP):
                 names = [*some, *aliases.resolve(connection, course, "student", some).values()]
                 if responses.with_any(connection, students.keys_of(connection, course.id, names).values()):
@@ -137,25 +163,34 @@ class _Import:
             with steps.step() as step:
                 if before and file:
                     step.course = step.course._replace(first_stamp=step.course.first_stamp - file.rows - 1)
+                # An erasure may have taken a student's id out of it since the job began.
+                filename = jobs.get(step.connection, step.course, steps.job.id).request["filename"]
                 first = step.course.first_stamp if before else step.course.stamp
-                record = imports.add(step.connection, step.course, steps.job.id, self._options.filename, first)
+                record = imports.add(step.connection, step.course, steps.job.id, filename, first)
         assert record
         share = len(file.questions) / (len(file.questions) + file.rows / 4) if file else 1
-        numbers, tally = store_lists(steps, self._contents, part_of(progress, 0, share), keep=True)
-        if file:
-            tally, matcher = (
-                Counter(),
-                self._matcher(file, pl.Series([numbers[name] for name in file.questions], dtype=pl.Int64)),
-            )
-            del numbers
-            done, rest = 0, part_of(progress, share, 1)
-            for rows in file.windows():
-                part = part_of(rest, done / file.rows, (done := done + len(rows)) / file.rows)
-                self._count(store_window(steps, record, matcher, rows, part, before=before), tally, note=True)
+        listed = store_lists(steps, self._contents, part_of(progress, 0, share), keep=True)
+        self._merges = listed.merges
+        if not file:
+            return listed.tally
+        with steps.database.read() as connection:
+            matcher = self._matcher(connection, steps.course(connection), file)
+        tally: Counter[str] = Counter()
+        done, rest = 0, part_of(progress, share, 1)
+        for rows in file.windows():
+            part = part_of(rest, done / file.rows, (done := done + len(rows)) / file.rows)
+            self._count(store_window(steps, record, matcher, rows, part, before=before), tally, note=True)
         return tally
 
-    def _matcher(self, file: Responses, numbers: pl.Series) -> Matcher:
-        return Matcher(file, numbers, self._steps.job.id, self._options.on_conflict, seen=self._seen)
+    def _matcher(self, connection: Connection, course: CourseRow, file: Responses) -> Matcher:
+        return Matcher(
+            file,
+            find_questions(connection, course, file.questions),
+            self._steps.job,
+            self._options.on_conflict,
+            imported_before=self._seen and self._anonymous,
+            all_days_new=self._options.same_day == "new" and not self._seen,
+        )
 
     @staticmethod
     def _windows(file: Responses, progress: Progress) -> Iterator[pl.DataFrame]:
@@ -165,9 +200,9 @@ class _Import:
 
     def _count(self, rows: pl.DataFrame, tally: Counter[str], *, note: bool) -> None:
         for name, fate in (("accepted", Fate.NEW), ("updated", Fate.REGRADE)):
-            tally[name] += int((rows["fate"] == fate).sum())
+            tally[name] += rows.select(fate_is(fate).sum()).item()
         for fate, (kind, cause) in _LEFT_OUT.items() if note else ():
-            self._problems.add(kind, some := rows.filter(fate=int(fate)), cause)
+            self._problems.add(kind, some := rows.filter(fate_is(fate)), cause)
             tally[kind] += len(some)
 
     def _shown(self, file: Responses, rows: pl.DataFrame) -> list[dict[str, Any]]:
@@ -218,6 +253,7 @@ class _Import:
             unused_columns=[name[:100] for at, name in enumerate(reading.header[1]) if at not in used and name.strip()][
                 :200
             ],
+            merges=self._merges[:_MOST_LISTED_MERGES],
             dry_run=dry_run,
             preview=self._preview if dry_run else [],
         )

@@ -1,145 +1,191 @@
-"""Telling a file's new rows from those that the course has already, however they came.
-
-A row is matched by its response id, or else by student, question, second and occurrence: real logs repeat all three.
-"""
+"""Telling a file's new rows from those that the course has already, by the rules of `ingest.duplicates`."""
 
 import time
-from collections.abc import Sequence
-from enum import IntEnum
-from itertools import batched
+from collections.abc import Iterator, Sequence
+from itertools import batched, chain
+from typing import NamedTuple
 
 import polars as pl
 
 from knowtrace.fields import DAY_S
 from knowtrace.files.responses import Responses
+from knowtrace.ingest.duplicates import Fate, judge, match_by_occasion
 from knowtrace.replies import OnConflict
 from knowtrace.store import Connection, aliases, catalogue, erasures, responses, students
 from knowtrace.store.courses import CourseRow
-from knowtrace.store.responses import Marked
+from knowtrace.store.jobs import JobRow
+from knowtrace.store.responses import Marked, Source
 
 _KEYS_AT_ONCE = 20_000
-_ROUNDING = 0.00501  # reports round scores to two decimals
-_TYPES = (pl.Int64, pl.Int64, pl.Int64, pl.Boolean, pl.Float64, pl.Float64, pl.Float64, pl.String, pl.Int64)
-_SCHEMA = {f"its_{name}": kind for name, kind in zip(Marked._fields, _TYPES, strict=True)}
-_MARK = pl.coalesce("score", pl.col("verdict").cast(pl.Float64))
+_ROWS_AT_ONCE = 50_000
+_NO_KEY = -1
+_MATCH_SCHEMA = {
+    "position": pl.Int64,
+    "matched_fate": pl.Int32,
+    "its_stamp": pl.Int64,
+    "its_import_id": pl.Int64,
+    "its_regraded": pl.Boolean,
+}
 
 
-class Fate(IntEnum):
-    NEW = 0
-    DUPLICATE = 1
-    REGRADE = 2
-    CONFLICT = 3
-    """Stored with another mark."""
-    CLASH = 4
-    """Its id is another response's."""
-    ERASED = 5
-    EXPIRED = 6
+def fate_is(*fates: Fate) -> pl.Expr:
+    return pl.col("fate").is_in([int(fate) for fate in fates])
 
 
-def as_frame(rows: Sequence[Marked]) -> pl.DataFrame:
-    return pl.DataFrame(list(zip(*rows, strict=True)) or None, _SCHEMA, orient="col", strict=False)
-
-
-def _with_turns(rows: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-    """Number the rows that are alike from 0, in their order."""
-    rows, place = rows.sort(by, maintain_order=True), pl.int_range(pl.len())
-    starts = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in by)
-    return rows.with_columns(turn=place - (place * starts).cum_max())
-
-
-def question_numbers(connection: Connection, course: CourseRow, names: Sequence[str]) -> pl.Series:
-    """Null for a question that the course lacks."""
+def find_questions(connection: Connection, course: CourseRow, names: Sequence[str]) -> pl.DataFrame:
+    """For each name its question's `number`, and the number of the `question_alias` that it is. Either can be null."""
     numbers: list[int | None] = []
+    alias_numbers: list[int | None] = []
     for some in batched(names, _KEYS_AT_ONCE):
-        mains = aliases.resolve(connection, course, "question", some)
-        found = catalogue.find_questions(connection, course.id, [mains.get(name, name) for name in some])
-        numbers += [row.number if (row := found.get(mains.get(name, name))) else None for name in some]
-    return pl.Series(numbers, dtype=pl.Int64)
+        others = aliases.find(connection, course, "question", some)
+        mains = [others[name].main if name in others else name for name in some]
+        found = catalogue.find_questions(connection, course.id, mains)
+        numbers += [found[main].number if main in found else None for main in mains]
+        alias_numbers += [others[name].number if name in others else None for name in some]
+    return pl.DataFrame([numbers, alias_numbers], {"number": pl.Int64, "question_alias": pl.Int64}, orient="col")
 
 
-class Matcher:
-    def __init__(self, file: Responses, numbers: pl.Series, job: int, on_conflict: OnConflict, *, seen: bool) -> None:
-        """`seen`: the file has no times, and this very content has been imported before."""
-        self._file, self._numbers, self._job, self._on_conflict, self._seen = file, numbers, job, on_conflict, seen
+class Matcher(NamedTuple):
+    file: Responses
+    questions: pl.DataFrame
+    """From `find_questions`, for the file's questions."""
+    job: JobRow
+    on_conflict: OnConflict
+    imported_before: bool
+    """This very content has been imported, and it has no times at all."""
+    all_days_new: bool
+    """Rows with neither an id nor a time of day are new attempts, whatever is stored for their day."""
 
     def match(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows with the student's main `name`, the question's `number`, their `fate`, and any match's
-        `its_stamp`."""
-        places = rows["student"].unique(maintain_order=True)
-        given = [self._file.students[place] for place in places]
-        mains = aliases.resolve(connection, course, "student", given)
-        names = [mains.get(name, name) for name in given]
-        keys = students.keys_of(connection, course.id, names)
-        erased = erasures.erased_at(connection, course, given)
-        until = pl.col("student").replace_strict(
-            places, pl.Series([erased.get(name) for name in given], dtype=pl.Float64)
-        )
-        oldest = time.time() - course.retention_days * DAY_S if course.retention_days else -1
+        """The rows with their student's main `name`, their question's `number`, and their `fate`.
+
+        Of a stored response that a row matches there are `its_stamp`, `its_import_id` and `its_regraded`.
+        """
+        rows = self._with_students(connection, course, rows).hstack(self.questions[rows["question"]])
         rows = rows.with_columns(
-            barred=pl.when(pl.col("answered_at").fill_null(0) <= until)
-            .then(int(Fate.ERASED))
-            .when(pl.col("answered_at") < oldest)
-            .then(int(Fate.EXPIRED)),
-            name=pl.col("student").replace_strict(places, pl.Series(names)),
-            key=pl.col("student").replace_strict(places, pl.Series([keys.get(name) for name in names], dtype=pl.Int64)),
-            number=self._numbers.gather(rows["question"]),
+            barred=self._barred(connection, course, rows),
             correct=pl.coalesce("verdict", pl.col("score") >= course.pass_score),
         )
-        stored = self._stored(connection, course, list(keys.values()), rows["response_id"].drop_nulls())
-        stored = stored.with_columns(its_correct=pl.coalesce("its_verdict", pl.col("its_score") >= course.pass_score))
-        paired = rows.join(self._pairs(rows, stored), on="position", how="left", maintain_order="left")
-        paired = paired.join(stored, on="its_stamp", how="left", maintain_order="left")
-        return paired.select(*rows.columns, "its_stamp", fate=self._fate())
+        open_rows = rows.filter(pl.col("barred").is_null())
+        parts = (self._matches(connection, course, some) for some in self._that_may_match(course, open_rows))
+        matches = [pl.DataFrame(part, _MATCH_SCHEMA, orient="row") for part in chain([[]], parts)]
+        named = pl.col("response_id").is_not_null()
+        fate = pl.coalesce(
+            "barred",
+            pl.when(named & ~pl.col("response_id").is_first_distinct()).then(int(Fate.CLASH)),
+            pl.when(~named & pl.lit(self.imported_before)).then(int(Fate.DUPLICATE)),
+            "matched_fate",
+            int(Fate.NEW),
+        )
+        return rows.join(pl.concat(matches), on="position", how="left", maintain_order="left").with_columns(fate=fate)
 
-    def _stored(self, connection: Connection, course: CourseRow, keys: list[int], ids: pl.Series) -> pl.DataFrame:
-        """Without what this import wrote for the same students before it was interrupted."""
-        needed = keys if self._file.timed or len(ids) else []
-        parts = [as_frame(responses.marked(connection, course.id, "student", some)) for some in batched(needed, 200)]
-        stored = pl.concat([as_frame([]), *parts])
-        elsewhere = ids.filter(~ids.is_in(stored["its_response_id"].implode())).unique().to_list()
-        others = [
-            as_frame(responses.marked(connection, course.id, "response_id", some))
-            for some in batched(elsewhere if course.stamp else [], _KEYS_AT_ONCE)
+    def lacks_time_of_day(self) -> pl.Expr:
+        """The rows that have only a date, or not even that, in a file that has dates or times."""
+        return pl.lit(self.file.timed) & (pl.col("answered_at").is_null() | pl.lit(self.file.dates_only))
+
+    def is_vague(self) -> pl.Expr:
+        """Those of them that have no id either."""
+        return self.lacks_time_of_day() & pl.col("response_id").is_null()
+
+    def _with_students(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> pl.DataFrame:
+        places = rows["student"].unique(maintain_order=True)
+        given = [self.file.students[place] for place in places]
+        others = aliases.find(connection, course, "student", given)
+        names = [others[name].main if name in others else name for name in given]
+        keys = students.keys_of(connection, course.id, names)
+        erased = erasures.erased_at(connection, course, given)
+        columns = {
+            "name": pl.Series(names, dtype=pl.String),
+            "key": pl.Series(list(map(keys.get, names)), dtype=pl.Int64),
+            "student_alias": pl.Series(
+                [others[name].number if name in others else None for name in given], dtype=pl.Int64
+            ),
+            "erased_at": pl.Series(list(map(erased.get, given)), dtype=pl.Float64),
+        }
+        return rows.with_columns(
+            **{name: pl.col("student").replace_strict(places, values) for name, values in columns.items()}
+        )
+
+    def _barred(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> pl.Expr:
+        """The fate of the rows that must not be stored, and null for the others."""
+        moment, erased_at = pl.col("answered_at"), pl.col("erased_at")
+        # A row without a time is new only if its student has come back, and its file has come since the erasure.
+        is_old = (moment <= erased_at).fill_null(pl.col("key").is_null() | (erased_at >= self.job.created_at))
+        ids = rows.filter(erased_at.is_not_null())["response_id"].drop_nulls()
+        barred_names = erasures.erased_at(connection, course, map(erasures.response_name, ids))
+        barred_ids = pl.Series([each for each in ids if erasures.response_name(each) in barred_names], dtype=pl.String)
+        oldest = time.time() - course.retention_days * DAY_S if course.retention_days else -1
+        return (
+            pl.when(erased_at.is_not_null() & (is_old | pl.col("response_id").is_in(barred_ids.implode())))
+            .then(int(Fate.ERASED))
+            .when(moment < oldest)
+            .then(int(Fate.EXPIRED))
+        )
+
+    def _that_may_match(self, course: CourseRow, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Some whole students at a time. A newcomer's rows without ids are new, and nothing is read for them."""
+        by_occasion = pl.col("key").is_not_null() & pl.lit(self.file.timed)
+        if self.all_days_new:
+            by_occasion &= ~self.is_vague()
+        rows = rows.filter(by_occasion | pl.col("response_id").is_not_null()) if course.stamp else rows.clear()
+        rows = rows.sort("name", maintain_order=True)
+        first_of_student = pl.int_range(pl.len()).min().over("name")
+        yield from rows.with_columns(part=first_of_student // _ROWS_AT_ONCE).partition_by("part")
+
+    def _matches(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> list[tuple[object, ...]]:
+        """A row of `_MATCH_SCHEMA` for each of the file's rows that is stored already."""
+        theirs = responses.marked(connection, course.id, "student", rows["key"].drop_nulls().unique().to_list())
+        by_id = {row.response_id: row for row in theirs if row.response_id}
+        elsewhere = [each for each in rows["response_id"].drop_nulls().unique() if each not in by_id]
+        # What this import wrote for the same students, before it was interrupted, is not there to be matched.
+        theirs = sorted(row for row in theirs if row.import_id != self.job.id)
+        by_id = {row.response_id: row for row in theirs if row.response_id}
+        for some in batched(elsewhere, _KEYS_AT_ONCE):
+            by_id |= {
+                row.response_id or "": row for row in responses.marked(connection, course.id, "response_id", some)
+            }
+        if not (theirs or by_id):
+            return []
+
+        incoming = {row.stamp: row for row in _as_responses(rows)}
+        matches = {place: by_id[row.response_id] for place, row in incoming.items() if row.response_id in by_id}
+        if self.file.timed:
+            taken = {row.stamp for row in matches.values()}
+            unmatched = {
+                place: row
+                for place, row in incoming.items()
+                if place not in matches and (row.response_id is None or row.answered_at is not None)
+            }
+            matches |= match_by_occasion(
+                unmatched, (row for row in theirs if row.stamp not in taken), course.pass_score
+            )
+        on_conflict, pass_score = self.on_conflict, course.pass_score
+        return [
+            (
+                place,
+                int(judge(incoming[place], row, on_conflict, pass_score)),
+                row.stamp,
+                row.import_id,
+                row.first_mark is not None,
+            )
+            for place, row in matches.items()
         ]
-        return pl.concat([stored.filter(pl.col("its_import_id").ne_missing(self._job)), *others])
 
-    def _pairs(self, rows: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-        pairs = rows.join(stored, left_on="response_id", right_on="its_response_id").select("position", "its_stamp")
-        if not self._file.timed or not len(stored):
-            return pairs
-        rows = rows.select("position", "key", "number", "correct", "response_id", second=pl.col("answered_at").floor())
-        stored = stored.sort("its_stamp").with_columns(
-            key="its_student", number="its_question", correct="its_correct", second=pl.col("its_answered_at").floor()
-        )
-        named, its_named = pl.col("response_id").is_not_null(), pl.col("its_response_id").is_not_null()
-        # A tutor or an LMS makes up its own ids, but two files' ids, or a date without a time, do tell attempts apart.
-        made_up = ~its_named | (pl.col("its_import_id").is_null() & (pl.col("second") % DAY_S != 0))
-        for mine, theirs in ((named & pl.col("second").is_not_null(), made_up), (~named, pl.lit(True))):
-            for by in (["key", "number", "second", "correct"], ["key", "number", "second"]):
-                left = rows.filter(mine, pl.col("key", "number").is_not_null().pipe(pl.all_horizontal))
-                left, right = left.join(pairs, on="position", how="anti", maintain_order="left"), stored.filter(theirs)
-                if len(left) and len(right := right.join(pairs, on="its_stamp", how="anti", maintain_order="left")):
-                    left, right = (_with_turns(each, by) for each in (left, right))
-                    pairs = pl.concat(
-                        [pairs, left.join(right, on=[*by, "turn"], nulls_equal=True).select(pairs.columns)]
-                    )
-        return pairs
 
-    def _fate(self) -> pl.Expr:
-        named, deleted = pl.col("response_id").is_not_null(), pl.col("its_correct").is_null()
-        other_pair = pl.col("its_student").ne_missing(pl.col("key")) | pl.col("its_question").ne_missing(
-            pl.col("number")
-        )
-        same_score = ((pl.col("score") - pl.col("its_score")).abs() < _ROUNDING).fill_null(True)
-        unchanged = same_score & (pl.col("correct") == pl.col("its_correct"))
-        as_at_first = ((_MARK - pl.col("its_first_mark")).abs() < _ROUNDING) & pl.lit(self._on_conflict != "force")
-        changed = {"error": Fate.CONFLICT, "keep": Fate.DUPLICATE}.get(self._on_conflict, Fate.REGRADE)
-        fates = (
-            (named & ~pl.col("response_id").is_first_distinct(), Fate.CLASH),
-            (~named & pl.lit(self._seen), Fate.DUPLICATE),
-            (pl.col("its_stamp").is_null(), Fate.NEW),
-            (pl.col("its_student") == responses.NOBODY, Fate.DUPLICATE),
-            (other_pair, Fate.CLASH),
-            (deleted | unchanged | as_at_first.fill_null(False), Fate.DUPLICATE),
-        )
-        return pl.coalesce("barred", *(pl.when(holds).then(int(fate)) for holds, fate in fates), int(changed))
+def _as_responses(rows: pl.DataFrame) -> Iterator[Marked]:
+    """Each row's position stands in for its stamp."""
+    fields = rows.select(
+        stamp="position",
+        student=pl.col("key").fill_null(_NO_KEY),
+        question=pl.col("number").fill_null(_NO_KEY),
+        verdict="verdict",
+        score="score",
+        first_mark=None,
+        answered_at="answered_at",
+        response_id="response_id",
+        import_id=None,
+        source=int(Source.FILE),
+        student_alias=None,
+        question_alias=None,
+    )
+    return map(Marked._make, fields.select(Marked._fields).iter_rows())

@@ -44,6 +44,9 @@ class Steps:
     job: JobRow
     course_name: str
 
+    def course(self, connection: Connection) -> CourseRow:
+        return courses.get(connection, self.course_name)
+
     @contextmanager
     def step(self, *, keep: bool = True) -> Iterator[Step]:
         """A transaction under the course's lock, which only the trainer that holds the job can begin."""

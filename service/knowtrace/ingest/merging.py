@@ -1,0 +1,243 @@
+"""Merging the history of an alias into its main id, and taking it out again.
+
+Each response that came under an alias, before the merge or since, carries the alias's number. What else the merge
+overwrote is kept with the alias.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knowtrace.ingest.corrections import amend, with_mark
+from knowtrace.ingest.duplicates import has_time_of_day, have_same_mark, match_by_occasion
+from knowtrace.ingest.questions import save_questions
+from knowtrace.ingest.students import remove_if_empty
+from knowtrace.store import Connection, catalogue, imports, responses, students
+from knowtrace.store.aliases import AliasRow, Kind
+from knowtrace.store.catalogue import QuestionRow
+from knowtrace.store.courses import CourseRow
+from knowtrace.store.responses import Marked, mark_of
+
+
+@dataclass
+class Merge:
+    """What the merge of one alias did. It is stored as JSON, under these names."""
+
+    own: Any = None
+    """The alias as it was: a student's groups, or a question's row. None if it did not exist."""
+    main: Any = None
+    """The same for its main id."""
+    responses: int = 0
+    """How many the alias had."""
+    repeated: list[list[Any]] = field(default_factory=list)
+    """Those that the main id had too, and which were deleted for that: the stamp of each, that of its twin, and its
+    verdict, score and first mark."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
+
+
+class Joining(NamedTuple):
+    """A new alias."""
+
+    row: AliasRow
+    carried: Collection[int]
+    """The numbers of the aliases that led to it so far."""
+
+
+class Leaving(NamedTuple):
+    """An alias whose merge is undone."""
+
+    row: AliasRow
+    numbers: Collection[int]
+    """Its own, and those of the aliases that were declared for it."""
+    merge: Merge
+    onward: Sequence[Merge]
+    """The later merges that carried it from the id for which it was declared to its present main id. What they
+    remember of the alias is taken out of them."""
+    related: Sequence[Merge]
+    """The merges of all the main id's aliases, this one's too."""
+
+
+def merge_students(
+    connection: Connection, course: CourseRow, joining: Sequence[Joining]
+) -> tuple[CourseRow, dict[str, Merge]]:
+    """Move the responses and groups of some students to others. The caller has raised the stamp, and saves the
+    course."""
+    names = [name for each in joining for name in (each.row.name, each.row.main)]
+    groups = students.groups_of(connection, course.id, names)
+    merges = {row.name: Merge(groups.get(row.name), groups.get(row.main)) for row, _ in joining}
+    joining = [each for each in joining if each.row.name in groups]
+    keys, created = students.enrol(connection, course, [name for row, _ in joining for name in (row.name, row.main)])
+    course = course.with_other_stamp()
+    rows = responses.marked(connection, course.id, "student", keys.values())
+    course = _move(connection, course, "student", rows, joining, keys, merges)
+    united: dict[str, list[int]] = {}
+    for row, _ in joining:
+        united[row.main] = sorted({*united.get(row.main, groups.get(row.main, ())), *groups[row.name]})
+    students.delete(connection, [keys[row.name] for row, _ in joining])
+    students.set_groups(connection, course.id, keys, united)
+    return course._replace(students=course.students + created - len(joining)), merges
+
+
+def merge_questions(
+    connection: Connection, course: CourseRow, joining: Sequence[Joining]
+) -> tuple[CourseRow, dict[str, Merge]]:
+    """Move the responses of some questions to others, which gain their skills and any missing path.
+
+    Where the main id is new, the question only takes it as its name, and models go on knowing it by its number.
+    """
+    names = [name for each in joining for name in (each.row.name, each.row.main)]
+    stored = catalogue.find_questions(connection, course.id, names)
+    merges = {row.name: Merge(stored.get(row.name), stored.get(row.main)) for row, _ in joining}
+    joining = [each for each in joining if each.row.name in stored]
+    mains: dict[str, QuestionRow] = {}
+    for row, _ in joining:
+        own = stored[row.name]
+        main = mains.get(row.main) or stored.get(row.main) or own._replace(name=row.main)
+        skills = main.skills if main.skills_stated else sorted({*main.skills, *own.skills})
+        mains[row.main] = main._replace(skills=skills, path=main.path or own.path)
+    numbers = {name: row.number for name, row in (stored | mains).items()}
+    concerned = {numbers[name] for row, _ in joining for name in (row.name, row.main)}
+    rows = responses.marked_on(connection, course.id, concerned) if joining else []
+    course = _move(connection, course, "question", rows, joining, numbers, merges)
+    by_number = {row.number: row for row in stored.values()}
+    edits = [(by_number[row.number], row) for row in mains.values() if row != by_number[row.number]]
+    removed = [by_number[number] for number in concerned - {row.number for row in mains.values()}]
+    return save_questions(connection, course, edits, removed=removed), merges
+
+
+def _move(
+    connection: Connection,
+    course: CourseRow,
+    kind: Kind,
+    rows: Iterable[Marked],
+    joining: Sequence[Joining],
+    keys: Mapping[str, int],
+    merges: Mapping[str, Merge],
+) -> CourseRow:
+    """Give each alias's rows to its main id. A response that came under both is kept once."""
+    before = {row.stamp: row for row in sorted(rows)}
+    histories: dict[int, list[Marked]] = {}
+    for row in before.values():
+        histories.setdefault(getattr(row, kind), []).append(row)
+    changed: dict[int, Marked] = {}
+    repeats: dict[int, list[int]] = {}
+
+    def is_repeat(one: Marked, other: Marked) -> bool:
+        return has_time_of_day(one) and mark_of(one) is not None and have_same_mark(one, other, course.pass_score)
+
+    for alias, carried in joining:
+        merge, main_key = merges[alias.name], keys[alias.main]
+        own = histories.pop(keys[alias.name], [])
+        merge.responses = sum(mark_of(row) is not None for row in own)
+        moved = {}
+        for row in own:
+            came_under = _alias_of(row, kind) if _alias_of(row, kind) in carried else alias.number
+            moved[row.stamp] = _given_to(row, kind, main_key, came_under)
+        kept = histories.setdefault(main_key, [])
+        for stamp, twin in match_by_occasion(moved, kept, course.pass_score, is_repeat).items():
+            row = moved[stamp]
+            merge.repeated.append([stamp, twin.stamp, row.verdict, row.score, row.first_mark])
+            moved[stamp] = with_mark(row, None, None)
+            # The one that is kept now stands for both, so it must outlive the undo of its own import.
+            if row.import_id:
+                repeats.setdefault(row.import_id, []).append(twin.stamp)
+            elif twin.import_id:
+                changed[twin.stamp] = twin._replace(import_id=None)
+        kept += moved.values()
+        changed |= moved
+    for import_id, stamps in repeats.items():
+        imports.note_repeats(connection, course, import_id, np.array(stamps))
+    return amend(connection, course, [before[stamp] for stamp in changed], list(changed.values()))
+
+
+def _alias_of(row: Marked, kind: Kind) -> int | None:
+    return row.student_alias if kind == "student" else row.question_alias
+
+
+def _given_to(row: Marked, kind: Kind, key: int, alias: int | None) -> Marked:
+    if kind == "student":
+        return row._replace(student=key, student_alias=alias)
+    return row._replace(question=key, question_alias=alias)
+
+
+def split_student(connection: Connection, course: CourseRow, leaving: Leaving) -> tuple[CourseRow, int]:
+    """Give an alias back its groups and its responses. Also returns how many responses."""
+    alias, merge, onward = leaving.row, leaving.merge, leaving.onward
+    main_groups = students.groups_of(connection, course.id, [alias.main]).get(alias.main)
+    if main_groups is None:
+        return course, 0
+    keys, created = students.enrol(connection, course, [alias.main, alias.name])
+    course = course.with_other_stamp()._replace(students=course.students + created)
+    rows = responses.marked(connection, course.id, "student", [keys[alias.main]])
+    course, count = _move_back(connection, course, "student", rows, leaving, keys[alias.name])
+
+    brought = {*(merge.own or ())} - {*(merge.main or ())}
+    for later in onward:
+        later.own = later.own and [group for group in later.own if group not in brought]
+        brought -= {*(later.main or ())}
+    # Whatever has happened to the groups since, the alias's teacher must stop seeing the other student.
+    left = [group for group in main_groups if group not in brought]
+    if main_groups and not left:  # a roster has given the main id the alias's groups in place of its own
+        left = [merge, *onward][-1].main or []
+    students.set_groups(connection, course.id, keys, {alias.main: left, alias.name: merge.own or []})
+    return remove_if_empty(connection, course, keys.values()), count
+
+
+def split_question(connection: Connection, course: CourseRow, leaving: Leaving) -> tuple[CourseRow, int]:
+    """Give an alias back its place in the catalogue and its responses. Also returns how many responses."""
+    alias, merge, onward = leaving.row, leaving.merge, leaving.onward
+    main = catalogue.find_questions(connection, course.id, [alias.main]).get(alias.main)
+    if main is None:
+        return course, 0
+    rows = responses.marked_on(connection, course.id, [main.number])
+    theirs = [row for row in rows if row.question_alias in leaving.numbers]
+    if not (merge.own or theirs):
+        return course, 0
+    own = QuestionRow(*merge.own) if merge.own else QuestionRow(course.next_question, alias.name, [], False, [], False)
+
+    others = [QuestionRow(*merge.main)] if merge.main else []
+    for later in onward:
+        if later.own:
+            later.own = _without(QuestionRow(*later.own), own, others) if others else None
+        others += [QuestionRow(*later.main)] if later.main else []
+    if own.number == main.number and len(theirs) == len(rows):  # it was only renamed
+        course = save_questions(connection, course, [(main, main._replace(name=alias.name))])
+    else:
+        if catalogue.questions_by_number(connection, course.id, [own.number]):
+            own = own._replace(number=course.next_question)
+        edits = [(main, _without(main, own, others))] if others else []
+        course = save_questions(connection, course, edits, created=[own])
+    return _move_back(connection, course, "question", rows, leaving, own.number)
+
+
+def _without(merged: QuestionRow, alias: QuestionRow, others: Sequence[QuestionRow]) -> QuestionRow:
+    """A merged question without the skills and the path that only the alias, and none of the others, brought."""
+    brought = set() if merged.skills_stated else {*alias.skills}.difference(*(other.skills for other in others))
+    path = (
+        next((other.path for other in reversed(others) if other.path), []) if merged.path == alias.path else merged.path
+    )
+    return merged._replace(skills=[skill for skill in merged.skills if skill not in brought], path=path)
+
+
+def _move_back(
+    connection: Connection, course: CourseRow, kind: Kind, rows: Sequence[Marked], leaving: Leaving, key: int
+) -> tuple[CourseRow, int]:
+    """Of the main id's rows, give the alias its own. A repeat that is parted from its twin counts again."""
+    before = {row.stamp: row for row in rows}
+    moved = {}
+    for row in rows:
+        if (came_under := _alias_of(row, kind)) in leaving.numbers:
+            moved[row.stamp] = _given_to(row, kind, key, None if came_under == leaving.row.number else came_under)
+    changed = dict(moved)
+    for merge in leaving.related:
+        parted = [each for each in merge.repeated if (each[0] in moved) != (each[1] in moved)]
+        merge.repeated = [each for each in merge.repeated if (each[0] in moved) == (each[1] in moved)]
+        for stamp, _, verdict, score, first_mark in parted:
+            if row := changed.get(stamp) or before.get(stamp):
+                changed[stamp] = row._replace(verdict=verdict, score=score, first_mark=first_mark)
+    count = sum(mark_of(changed[stamp]) is not None for stamp in moved)
+    return amend(connection, course, [before[stamp] for stamp in changed], list(changed.values())), count

@@ -1,0 +1,63 @@
+"""Repeating in a backup the erasures and revocations that were made after it was taken."""
+
+from typing import NamedTuple
+
+from knowtrace.errors import SetupError
+from knowtrace.privacy.erasure import erase, erase_course
+from knowtrace.privacy.records import identify
+from knowtrace.store import Connection, Database, aliases, courses, erasures, keys, removals, students
+from knowtrace.store.erasures import EVERY_COURSE
+from knowtrace.store.removals import Removals, read_removals
+
+
+class Carried(NamedTuple):
+    students: int
+    """Each counts once for each course that held them."""
+    courses: int
+    revoked_keys: int
+
+
+def carry_over(newer: Removals, backup: Database) -> Carried:
+    older = read_removals(backup)
+    if newer.secret and older.secret and newer.secret != older.secret:
+        raise SetupError("The erasures are from another installation than the backup. Nothing was restored.")
+    gone = [
+        name
+        for number, name in older.courses.items()
+        if newer.erased_courses.get(name, 0) > older.erased_courses.get(name, 0) and newer.courses.get(number) != name
+    ]
+    for name in gone:
+        erase_course(backup, name, confirm=name)
+    with backup.write() as connection:
+        revoked = [
+            row for row in keys.oldest_first(connection) if row.hash in newer.revoked_keys and not row.revoked_at
+        ]
+        for row in revoked:
+            keys.revoke(connection, row.id)
+        erased = _erase_students(connection, newer, older, newer.secret) if newer.secret else 0
+    return Carried(erased, len(gone), len(revoked))
+
+
+def _erase_students(connection: Connection, newer: Removals, older: Removals, secret: str) -> int:
+    """Only hashes of the erased ids are known, so every id in the backup is hashed and looked for among them."""
+    removals.adopt_secret(connection, secret)
+    later: dict[str | None, dict[str, float]] = {}  # by the course's name, and None for every course
+    for number, bars in newer.bars.items():
+        name = None if number == EVERY_COURSE else newer.courses[number]
+        known = older.bars.get(number, {})
+        if not (name or "").startswith(courses.ERASED):
+            later[name] = {hashed: moment for hashed, moment in bars.items() if moment > known.get(hashed, 0)}
+    count = 0
+    for course in courses.summaries(connection, None):
+        barred = later.get(None, {}) | later.get(course["name"], {})
+        names = [
+            *(row.name for row in students.page(connection, course["id"])),
+            *aliases.page(connection, course["id"], "student"),
+        ]
+        for hashed, name in erasures.hashes(secret, names if barred else ()).items():
+            if hashed in barred and (identity := identify(connection, course["name"], name)[0]).is_known:
+                erase(connection, identity)
+                count += 1
+    for name, bars in later.items():  # a course that is younger than the backup starts empty, with its bars
+        erasures.add_bars(connection, courses.lock_or_create(connection, name)[0].id if name else EVERY_COURSE, bars)
+    return count
