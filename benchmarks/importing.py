@@ -93,7 +93,7 @@ def main() -> None:
         if not chosen.only_import:
             measure("The same file again", rows, course, lambda: course.import_file(file))
             measure("Export as Parquet", rows, course, lambda: course.export("responses", Path(folder, "a.parquet")))
-            measure("Undo", rows, course, lambda: course.undo_import(course.imports()[-1]["id"]))
+            measure("Undo", rows, course, lambda: [course.undo_import(each["id"]) for each in course.imports()])
 
 
 if __name__ == "__main__":

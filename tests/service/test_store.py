@@ -85,7 +85,7 @@ def test_posts_share_a_commit_and_fail_apart(database):
         ],
     )
     assert isinstance(results.pop(1), ConflictError)
-    assert [result.fates for result in results] == [{Fate.NEW: 1}, {Fate.NEW: 1}, {Fate.DUPLICATE: 1}]
+    assert [result.fates for result in results] == [[Fate.NEW], [Fate.NEW], [Fate.DUPLICATE]]
     assert (len(commits), get_course(database, "a")["students"]) == (1, 2)
 
 
@@ -107,7 +107,7 @@ def test_the_largest_batch_stays_within_the_variables_that_any_sqlite_allows(tmp
         rows = [
             answer(str(n), str(n), response_id=str(n), skills=[f"{n}-{k}" for k in range(4)]) for n in range(10_000)
         ]
-        assert commit(database, [Post("big", rows)])[0].fates == {Fate.NEW: 10_000}
+        assert commit(database, [Post("big", rows)])[0].fates == [Fate.NEW] * 10_000
 
 
 def test_the_revisions_build_the_schema_that_the_code_uses(database):

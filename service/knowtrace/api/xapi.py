@@ -89,7 +89,7 @@ async def _take(call: Call, course: str, statements: Sequence[Any]) -> list[str]
         raise invalid(error, within=("body", place) if len(statements) > 1 else ("body",))
     entry = await call.services.ingest.post(post, call.sender)
     # Open edX takes a 409 to mean that the whole batch is stored, and Moodle that none of it is.
-    has_news = entry.fates[Fate.NEW] or entry.regraded or len(post.responses) < len(statements)
+    has_news = Fate.NEW in entry.fates or entry.regraded or len(post.responses) < len(statements)
     if entry.conflicts and not (has_news or post.append_only):
         raise ConflictError(f"The statement {entry.conflicts[0]} is stored with other content. Nothing was stored.")
     return ids

@@ -34,11 +34,6 @@ class Fate(IntEnum):
     EXPIRED = auto()
 
 
-def occasion(response: Response) -> Hashable:
-    moment = response.answered_at
-    return response[1], response[2], None if moment is None else int(moment)
-
-
 def has_time_of_day(response: Response) -> bool:
     """Midnight is taken for a date without a time, on which there can be many attempts."""
     return bool(response.answered_at and response.answered_at % DAY_S)
@@ -81,22 +76,24 @@ def match_by_occasion[Row: Response](
     Equal marks are matched first, so that a list of attempts in another order does not look regraded. Otherwise the
     earliest of one side goes with the earliest of the other.
     """
-    free: dict[Hashable, list[Row]] = {}
-    for row in stored:
-        free.setdefault(occasion(row), []).append(row)
-    by_occasion: dict[Hashable, dict[int, Row]] = {}
-    for key, row in incoming.items():
-        by_occasion.setdefault(occasion(row), {})[key] = row
+    candidates = _by_occasion((row, row) for row in stored)
     matches: dict[int, Row] = {}
-    for shared, rows in by_occasion.items():
-        candidates = free.get(shared, ())
-        if len(rows) == len(candidates) == 1:  # as nearly always
-            ((key, row),) = rows.items()
-            if can_match(row, candidates[0]):
-                matches[key] = candidates[0]
-        elif candidates:
-            matches |= _match_attempts(rows, candidates, pass_score, can_match)
+    for shared, keys in _by_occasion((row, key) for key, row in incoming.items()).items():
+        rows = candidates.get(shared, ())
+        if len(keys) == len(rows) == 1:  # as nearly always
+            if can_match(incoming[keys[0]], rows[0]):
+                matches[keys[0]] = rows[0]
+        elif rows:
+            matches |= _match_attempts({key: incoming[key] for key in keys}, rows, pass_score, can_match)
     return matches
+
+
+def _by_occasion[Value](entries: Iterable[tuple[Response, Value]]) -> dict[Hashable, list[Value]]:
+    grouped: dict[Hashable, list[Value]] = {}
+    for response, value in entries:
+        moment = response.answered_at
+        grouped.setdefault((response[1], response[2], moment and int(moment)), []).append(value)
+    return grouped
 
 
 def _match_attempts[Row: Response](

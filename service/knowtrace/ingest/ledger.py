@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from knowtrace.store.erasures import response_name
 from knowtrace.store.responses import ResponseRow, Source, mark_of
 
 _POST, _XAPI = int(Source.POST), int(Source.XAPI)
+_STAMP, _ANSWERED_AT, _ARRIVED_AT = map(ResponseRow._fields.index, ("stamp", "answered_at", "arrived_at"))
 _NOT_TAKEN = (Fate.CONFLICT, Fate.CLASH, Fate.DELETED)
 _DETAILS = ("answered_at", "duration_s", "hint_count", "wrong_attempts")
 
@@ -63,7 +63,8 @@ class Known(NamedTuple):
 class Entry(NamedTuple):
     """What became of a post."""
 
-    fates: Counter[Fate]
+    fates: list[Fate]
+    """Of each response."""
     regraded: list[int]
     """The stamps of the responses."""
     conflicts: list[str | None]
@@ -89,7 +90,7 @@ class Ledger:
         """Take the whole post, or raise and take none of it. Statements in conflict are only left out."""
         rows = [self._as_row(post, response) for response in post.responses]
         repeated = self._repeated_imports(rows)
-        entry = Entry(Counter(), [], [])
+        entry = Entry([], [], [])
         stamp = self.stamp
         taken: list[tuple[ResponseRow, ResponseIn]] = []
         by_id: dict[str | None, ResponseRow] = {}
@@ -97,11 +98,9 @@ class Ledger:
         for index, (response, row) in enumerate(zip(post.responses, rows, strict=True)):
             stored = by_id.get(row.response_id) or self._find(post, row) or repeated.get(index)
             fate = self._fate(post, response, row, stored)
-            entry.fates[fate] += 1
+            entry.fates.append(fate)
             if fate is Fate.NEW:
-                row = ResponseRow(stamp + 1, *row[1:])
-                if row.answered_at is None:
-                    row = row._replace(answered_at=post.now, arrived_at=None if post.now else self._arrived_at)
+                row = self._as_new(row, stamp + 1, post.now)
             elif stored is None or fate is Fate.ERASED:
                 continue
             elif fate in _NOT_TAKEN:
@@ -160,6 +159,13 @@ class Ledger:
             student.number if student else None,
             question.number if question else None,
         )
+
+    def _as_new(self, row: ResponseRow, stamp: int, now: float | None) -> ResponseRow:
+        fields = list(row)  # several times faster than `_replace`
+        fields[_STAMP] = stamp
+        if row.answered_at is None:
+            fields[_ANSWERED_AT if now else _ARRIVED_AT] = now or self._arrived_at
+        return ResponseRow._make(fields)
 
     def _repeated_imports(self, rows: Sequence[ResponseRow]) -> dict[int, ResponseRow]:
         """A sender can lag behind an import. By a response's place in the post, the imported one that it repeats."""

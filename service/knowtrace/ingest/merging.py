@@ -237,7 +237,7 @@ def _move_back(
         parted = [each for each in merge.repeated if (each[0] in moved) != (each[1] in moved)]
         merge.repeated = [each for each in merge.repeated if (each[0] in moved) == (each[1] in moved)]
         for stamp, _, verdict, score, first_mark in parted:
-            if row := changed.get(stamp) or before.get(stamp):
-                changed[stamp] = row._replace(verdict=verdict, score=score, first_mark=first_mark)
+            if repeat := changed.get(stamp) or before.get(stamp):
+                changed[stamp] = repeat._replace(verdict=verdict, score=score, first_mark=first_mark)
     count = sum(mark_of(changed[stamp]) is not None for stamp in moved)
     return amend(connection, course, [before[stamp] for stamp in changed], list(changed.values())), count

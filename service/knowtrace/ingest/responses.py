@@ -51,9 +51,9 @@ def receipt(post: Post, entry: Entry) -> Receipt:
     return _receipt(entry.fates, with_updated=post.on_conflict in ("replace", "force"))
 
 
-def _receipt(fates: Counter[Fate], *, with_updated: bool) -> Receipt:
-    accepted, updated, erased = fates.get(Fate.NEW, 0), fates.get(Fate.REGRADE, 0), fates.get(Fate.ERASED, 0)
-    counts = Receipt(accepted=accepted, duplicates=fates.total() - accepted - updated - erased)
+def _receipt(fates: list[Fate], *, with_updated: bool) -> Receipt:
+    accepted, updated, erased = fates.count(Fate.NEW), fates.count(Fate.REGRADE), fates.count(Fate.ERASED)
+    counts = Receipt(accepted=accepted, duplicates=len(fates) - accepted - updated - erased)
     if with_updated:
         counts["updated"] = updated
     if erased:
@@ -69,11 +69,8 @@ def commit(database: Database, posts: Sequence[Post]) -> list[Entry | ConflictEr
     with database.write() as connection:
         for name in sorted(by_course):  # one order for all servers, so that their locks cannot form a ring
             results |= _store(connection, name, by_course[name])
-    totals: Counter[Fate] = Counter()
-    for result in results.values():
-        for fate, count in result.fates.items() if isinstance(result, Entry) else ():
-            totals[fate] += count
-    for name, total in _receipt(totals, with_updated=True).items():
+    fates = [fate for result in results.values() if isinstance(result, Entry) for fate in result.fates]
+    for name, total in _receipt(fates, with_updated=True).items():
         if isinstance(total, int) and total:
             metrics.RESPONSES.labels(name).inc(total)
     return [results[place] for place in range(len(posts))]

@@ -80,6 +80,19 @@ def put_rows(
         connection.exec_driver_sql(f"{head} {selection} {tail}", (as_json(rows),))
 
 
+def put_sparse_rows(
+    connection: sa.Connection, table: sa.Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]
+) -> None:
+    """Insert new rows without the columns that are null in all of them. Most responses lack most details, and binding
+    a null costs as much as binding a value."""
+    given = {
+        name: values
+        for name, values in zip(columns, zip(*rows, strict=True), strict=True)
+        if values.count(None) < len(rows) or table.c[name].server_default
+    }
+    put_rows(connection, table, tuple(given), list(zip(*given.values(), strict=True)))
+
+
 def copy_frame(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
     """Insert many new rows, by the fastest way that the database has."""
     rows = rows.select(column for column in rows if column.null_count() < len(rows))

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from operator import itemgetter
 
 import sqlalchemy as sa
 
 from knowtrace.errors import SetupError
-from knowtrace.store.bulk import put_rows
+from knowtrace.store.bulk import put_sparse_rows
 from knowtrace.store.database import Database, is_outage
 from knowtrace.store.schema import courses, keys, metadata, sessions
 
@@ -45,12 +44,7 @@ def _copy_rows(table: sa.Table, reading: sa.Connection, writing: sa.Connection) 
         if kinds & {sa.LargeBinary, sa.JSON}:
             writing.execute(table.insert(), [row._asdict() for row in rows])
         else:
-            # Most responses lack most details, and a column that is left out costs nothing.
-            given = {name: list(map(itemgetter(place), rows)) for place, name in enumerate(table.c.keys())}
-            used = [
-                name for name, values in given.items() if table.c[name].server_default or values.count(None) < len(rows)
-            ]
-            put_rows(writing, table, tuple(used), list(zip(*map(given.__getitem__, used), strict=True)))
+            put_sparse_rows(writing, table, table.c.keys(), rows)
 
 
 def copy_file(source: Database, target: Database) -> bool:

@@ -82,7 +82,7 @@ def left_halfway(connection: sa.Connection) -> list[tuple[str, int]]:
 
 def note_repeats(connection: sa.Connection, course: CourseRow, job: int, stamps: Ints) -> None:
     """Record that an import has also given these responses, so that it inherits them if their own import is undone."""
-    if len(stamps := np.unique(stamps)):
+    if len(stamps := np.sort(stamps)):
         breaks = np.flatnonzero(np.diff(stamps) > 1)
         runs = np.column_stack([stamps[np.append(0, breaks + 1)], stamps[np.append(breaks, -1)]])
         values = {"course_id": course.id, "import_id": job, "runs": runs.astype("<i8").tobytes()}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from knowtrace.store.bulk import COURSE, WANTED, copy_frame, put_rows, wanted
+from knowtrace.store.bulk import COURSE, WANTED, copy_frame, put_rows, put_sparse_rows, wanted
 from knowtrace.store.schema import questions, responses, students
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def named(
 def marked(
     connection: sa.Connection, course: int, by: Literal["response_id", "stamp", "student"], keys: Collection[object]
 ) -> list[Marked]:
-    return [Marked(*row) for row in _found(connection, _MARKED_BY[by], course, keys)]
+    return list(map(Marked._make, _found(connection, _MARKED_BY[by], course, keys)))
 
 
 def imported_around(
@@ -191,7 +191,10 @@ def put(
 ) -> None:
     values = [(course, row[0], student_keys[row[1]], question_numbers[row[2]], *row[3:]) for row in rows]
     columns = ("course_id", "stamp", "student", "question", *_CONTENT)
-    put_rows(connection, responses, columns, values, replace=_CONTENT if replace else ())
+    if replace:
+        put_rows(connection, responses, columns, values, replace=_CONTENT)
+    else:
+        put_sparse_rows(connection, responses, columns, values)
 
 
 def put_marked(connection: sa.Connection, course: int, rows: Sequence[Marked], *, regraded: bool = False) -> None:

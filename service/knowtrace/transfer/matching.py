@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from itertools import batched, chain
+from itertools import batched
 from typing import NamedTuple
 
 import polars as pl
@@ -17,7 +17,7 @@ from knowtrace.store.jobs import JobRow
 from knowtrace.store.responses import Marked, Source
 
 _KEYS_AT_ONCE = 20_000
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE = 5000
 _NO_KEY = -1
 _MATCH_SCHEMA = {
     "position": pl.Int64,
@@ -68,7 +68,7 @@ class Matcher(NamedTuple):
         )
         open_rows = rows.filter(pl.col("barred").is_null())
         parts = (self._matches(connection, course, some) for some in self._that_may_match(course, open_rows))
-        matches = [pl.DataFrame(part, _MATCH_SCHEMA, orient="row") for part in chain([[]], parts)]
+        matches = pl.concat([pl.DataFrame(schema=_MATCH_SCHEMA), *parts])
         named = pl.col("response_id").is_not_null()
         fate = pl.coalesce(
             "barred",
@@ -77,7 +77,7 @@ class Matcher(NamedTuple):
             "matched_fate",
             int(Fate.NEW),
         )
-        return rows.join(pl.concat(matches), on="position", how="left", maintain_order="left").with_columns(fate=fate)
+        return rows.join(matches, on="position", how="left", maintain_order="left").with_columns(fate=fate)
 
     def lacks_time_of_day(self) -> pl.Expr:
         """The rows that have only a date, or not even that, in a file that has dates or times."""
@@ -128,11 +128,12 @@ class Matcher(NamedTuple):
         if self.all_days_new:
             by_occasion &= ~self.is_vague()
         rows = rows.filter(by_occasion | pl.col("response_id").is_not_null()) if course.stamp else rows.clear()
-        rows = rows.sort("name", maintain_order=True)
-        first_of_student = pl.int_range(pl.len()).min().over("name")
+        rows = rows.select("position", "key", "number", "verdict", "score", "answered_at", "response_id")
+        rows = rows.sort("key", maintain_order=True).with_row_index("place")
+        first_of_student = pl.when(pl.col("key").is_null()).then("place").otherwise(pl.col("place").min().over("key"))
         yield from rows.with_columns(part=first_of_student // _ROWS_AT_ONCE).partition_by("part")
 
-    def _matches(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> list[tuple[object, ...]]:
+    def _matches(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> pl.DataFrame:
         """A row of `_MATCH_SCHEMA` for each of the file's rows that is stored already."""
         theirs = responses.marked(connection, course.id, "student", rows["key"].drop_nulls().unique().to_list())
         by_id = {row.response_id: row for row in theirs if row.response_id}
@@ -145,7 +146,7 @@ class Matcher(NamedTuple):
                 row.response_id or "": row for row in responses.marked(connection, course.id, "response_id", some)
             }
         if not (theirs or by_id):
-            return []
+            return pl.DataFrame(schema=_MATCH_SCHEMA)
 
         incoming = {row.stamp: row for row in _as_responses(rows)}
         matches = {place: by_id[row.response_id] for place, row in incoming.items() if row.response_id in by_id}
@@ -159,17 +160,15 @@ class Matcher(NamedTuple):
             matches |= match_by_occasion(
                 unmatched, (row for row in theirs if row.stamp not in taken), course.pass_score
             )
-        on_conflict, pass_score = self.on_conflict, course.pass_score
-        return [
-            (
-                place,
-                int(judge(incoming[place], row, on_conflict, pass_score)),
-                row.stamp,
-                row.import_id,
-                row.first_mark is not None,
-            )
-            for place, row in matches.items()
+        found = matches.values()
+        columns = [
+            list(matches),
+            [int(judge(incoming[place], row, self.on_conflict, course.pass_score)) for place, row in matches.items()],
+            [row.stamp for row in found],
+            [row.import_id for row in found],
+            [row.first_mark is not None for row in found],
         ]
+        return pl.DataFrame(columns, _MATCH_SCHEMA, orient="col")
 
 
 def _as_responses(rows: pl.DataFrame) -> Iterator[Marked]:
