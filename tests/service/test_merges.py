@@ -56,6 +56,9 @@ def test_what_came_under_the_alias_while_it_was_merged_goes_back_to_it(server, p
     [
         ("student", ["44", "43", "42"]),
         ("student", ["43", "unborn", "42"]),
+        ("student", ["43", "unborn", "newer"]),
+        ("student", ["43", "42", "unborn"]),
+        ("question", ["question-2", "unborn", "newer"]),
         ("question", ["question-3", "question-2", "question-1"]),
         ("question", ["question-2", "unborn", "question-1"]),
         ("question", ["question-2", "question-1", "unborn"]),
@@ -95,3 +98,18 @@ def test_a_repeat_counts_again_when_the_alias_with_its_twin_leaves(course):
     assert course.put_aliases(students={"42": ["43", "a@x"]})["duplicates"] == 1
     course.delete_alias("43", undo=True)
     assert (marks(course, "42"), marks(course, "43")) == ([1], [1])
+
+
+@pytest.mark.parametrize("kind", ["student", "question"])
+def test_a_change_of_name_is_undone_without_what_came_under_the_new_name(course, kind):
+    def post(name, correct):
+        course.post_responses([answer("ada", "q", correct) | {f"{kind}_id": name}])
+
+    post("old", True)
+    course.put_aliases(**{f"{kind}s": {"new": ["old"]}})
+    post("new", False), post("old", True)
+    assert course.delete_alias("old", kind, undo=True)["responses"] == 2
+    if kind == "student":
+        assert (marks(course, "old"), marks(course, "new")) == ([1, 1], [0])
+    else:
+        assert (held(course)["old"], held(course)["new"]) == ((2, 2), (1, 0))

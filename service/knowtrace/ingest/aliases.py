@@ -1,7 +1,7 @@
 """Declaring that several ids are one student, or one question, and taking that back."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from knowtrace.errors import ConflictError, InvalidError, NotFoundError, shown
 from knowtrace.ingest import merging
@@ -68,16 +68,16 @@ def declare(
         return Declared(course, receipt, [])
 
     inherited = aliases.find(connection, course, kind, new, by="main").values()
-    carried: dict[str, set[int]] = {}
-    for row in inherited:
-        carried.setdefault(row.main, set()).add(row.number)
-    joining = [Joining(row, carried.get(name, ())) for name, row in new.items()]
+    carried = {
+        main: _as_merges(aliases.merges(connection, course.id, kind, main)) for main in {row.main for row in inherited}
+    }
+    joining = [Joining(row, carried.get(name, {})) for name, row in new.items()]
     course = course._replace(aliases=course.aliases + len(new), last_alias=course.last_alias + len(new))
     merge = merging.merge_students if kind == "student" else merging.merge_questions
     course, merges = merge(connection, _with_news(course, kind), joining)
     rows = [*new.values(), *(row._replace(main=new[row.main].main) for row in inherited)]
     aliases.put(connection, course.id, kind, rows, {name: each.as_json() for name, each in merges.items()})
-    receipt["moved"] = sum(each.responses for each in merges.values() if each.main is not None)
+    receipt["moved"] = sum(each.responses for each in merges.values() if not each.renamed)
     receipt["duplicates"] = sum(len(each.repeated) for each in merges.values())
     merged = [
         MergedAlias(of=kind, id=new[name].main, alias=name, responses=each.responses)
@@ -112,6 +112,11 @@ def _new_aliases(kind: Kind, wishes: Wishes, known: Mapping[str, str], last_numb
     return {alias: AliasRow(alias, main_of(alias), number, main) for number, (alias, main) in numbered}
 
 
+def _as_merges(stored: Mapping[int, Any]) -> dict[int, Merge]:
+    """Nothing is known of the merge of an alias from release 0.1.0."""
+    return {number: Merge(**(each or {})) for number, each in stored.items()}
+
+
 def _with_news(course: CourseRow, kind: Kind) -> CourseRow:
     """So that servers look again at what they have cached."""
     return course.with_catalogue_reset() if kind == "question" else course.with_other_stamp()
@@ -130,9 +135,9 @@ def remove(
     """Remove one alias. With `split`, it takes along its history and the aliases that were declared for it, unless
     release 0.1.0 merged it. Also returns how many responses it took."""
     siblings = aliases.find(connection, course, kind, [alias.main], by="main").values()
-    stored = aliases.merges(connection, course.id, kind, alias.main) if split else {}
+    stored = aliases.merges(connection, course.id, kind, alias.main)
     course = withdraw(connection, course, kind, [alias.name])
-    if alias.name not in stored:
+    if not (split and stored[alias.number]):
         children = [row for row in siblings if row.declared_for == alias.name]
         aliases.put(connection, course.id, kind, [row._replace(declared_for=alias.declared_for) for row in children])
         return course, 0
@@ -140,14 +145,14 @@ def remove(
     for member in family:  # it grows as the loop finds children
         family += [row for row in siblings if row.declared_for == member.name]
     aliases.put(connection, course.id, kind, [row._replace(main=alias.name) for row in family[1:]])
-    merges = {name: Merge(**each) for name, each in stored.items()}
-    onward = [merges[row.name] for row in _ancestors(alias, siblings) if row.number > alias.number]
-    leaving = Leaving(alias, {row.number for row in family}, merges[alias.name], onward, list(merges.values()))
+    merges = _as_merges(stored)
+    onward = [merges[row.number] for row in _ancestors(alias, siblings) if row.number > alias.number]
+    leaving = Leaving(alias, {row.number for row in family}, merges[alias.number], onward, merges)
     take_back = merging.split_student if kind == "student" else merging.split_question
     course, count = take_back(connection, course, leaving)
-    for name, merge in merges.items():
-        if merge.as_json() != stored[name]:
-            aliases.set_merge(connection, course.id, kind, name, merge.as_json())
+    for row in siblings:
+        if stored[row.number] not in (None, merges[row.number].as_json()):
+            aliases.set_merge(connection, course.id, kind, row.name, merges[row.number].as_json())
     return course, count
 
 
@@ -171,7 +176,7 @@ def delete_alias(
             raise NotFoundError(f"{shown(name)} is not an alias of a {kind}.")
         if undo:
             _require_no_transfer(connection, course)
-            if name not in aliases.merges(connection, course.id, kind, alias.main):
+            if not aliases.merges(connection, course.id, kind, alias.main)[alias.number]:
                 raise ConflictError(
                     f"{shown(name)} was merged by release 0.1.0, which kept no record of whose each response was. "
                     "The merge cannot be undone; without undo, the alias can still be removed."

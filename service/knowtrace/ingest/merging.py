@@ -1,7 +1,8 @@
 """Merging the history of an alias into its main id, and taking it out again.
 
-Each response that came under an alias, before the merge or since, carries the alias's number. What else the merge
-overwrote is kept with the alias.
+Each response that came under an alias, before the merge or since, carries the alias's number. But where the main id
+is new, the student or question only takes it as its name, and a range of stamps stands for the alias's responses so
+far. That range, and whatever else the merge overwrote, is kept with the alias.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -35,6 +36,9 @@ class Merge:
     """Those that the main id had too, and which were deleted for that: the stamp of each, that of its twin, and its
     verdict, score and first mark."""
 
+    renamed: list[int] | None = None
+    """Where only the name changed: the student's key or question's number, and the course's first and last stamp."""
+
     def as_json(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
 
@@ -43,8 +47,8 @@ class Joining(NamedTuple):
     """A new alias."""
 
     row: AliasRow
-    carried: Collection[int]
-    """The numbers of the aliases that led to it so far."""
+    carried: Mapping[int, Merge]
+    """The aliases that led to it so far, by their numbers."""
 
 
 class Leaving(NamedTuple):
@@ -57,8 +61,8 @@ class Leaving(NamedTuple):
     onward: Sequence[Merge]
     """The later merges that carried it from the id for which it was declared to its present main id. What they
     remember of the alias is taken out of them."""
-    related: Sequence[Merge]
-    """The merges of all the main id's aliases, this one's too."""
+    related: Mapping[int, Merge]
+    """All the main id's aliases, this one too, by their numbers."""
 
 
 def merge_students(
@@ -70,16 +74,18 @@ def merge_students(
     groups = students.groups_of(connection, course.id, names)
     merges = {row.name: Merge(groups.get(row.name), groups.get(row.main)) for row, _ in joining}
     joining = [each for each in joining if each.row.name in groups]
-    keys, created = students.enrol(connection, course, [name for row, _ in joining for name in (row.name, row.main)])
-    course = course.with_other_stamp()
-    rows = responses.marked(connection, course.id, "student", keys.values())
-    course = _move(connection, course, "student", rows, joining, keys, merges)
+    keys = students.keys_of(connection, course.id, names)
+    counts = responses.count_by_student(connection, [keys[row.name] for row, _ in joining])
+    renamed, moving = _rename_or_move(course, joining, keys, counts, merges)
+    students.rename(connection, course, renamed)
+    rows = responses.marked(connection, course.id, "student", _keys_of(moving, keys))
+    course = _move(connection, course, "student", rows, moving, keys, merges)
     united: dict[str, list[int]] = {}
     for row, _ in joining:
         united[row.main] = sorted({*united.get(row.main, groups.get(row.main, ())), *groups[row.name]})
-    students.delete(connection, [keys[row.name] for row, _ in joining])
+    students.delete(connection, [keys[row.name] for row, _ in moving])
     students.set_groups(connection, course.id, keys, united)
-    return course._replace(students=course.students + created - len(joining)), merges
+    return course._replace(students=course.students - len(moving)), merges
 
 
 def merge_questions(
@@ -99,14 +105,38 @@ def merge_questions(
         main = mains.get(row.main) or stored.get(row.main) or own._replace(name=row.main)
         skills = main.skills if main.skills_stated else sorted({*main.skills, *own.skills})
         mains[row.main] = main._replace(skills=skills, path=main.path or own.path)
-    numbers = {name: row.number for name, row in (stored | mains).items()}
-    concerned = {numbers[name] for row, _ in joining for name in (row.name, row.main)}
-    rows = responses.marked_on(connection, course.id, concerned) if joining else []
-    course = _move(connection, course, "question", rows, joining, numbers, merges)
+    numbers = {name: row.number for name, row in stored.items()}
+    counts = {number: total for number, (_, total) in catalogue.counts(connection, course.id, numbers.values()).items()}
+    _, moving = _rename_or_move(course, joining, numbers, counts, merges)
+    rows = responses.marked_on(connection, course.id, _keys_of(moving, numbers)) if moving else []
+    course = _move(connection, course, "question", rows, moving, numbers, merges)
     by_number = {row.number: row for row in stored.values()}
     edits = [(by_number[row.number], row) for row in mains.values() if row != by_number[row.number]]
-    removed = [by_number[number] for number in concerned - {row.number for row in mains.values()}]
-    return save_questions(connection, course, edits, removed=removed), merges
+    return save_questions(connection, course, edits, removed=[stored[row.name] for row, _ in moving]), merges
+
+
+def _rename_or_move(
+    course: CourseRow,
+    joining: Sequence[Joining],
+    keys: dict[str, int],
+    counts: Mapping[int, int],
+    merges: Mapping[str, Merge],
+) -> tuple[dict[int, str], list[Joining]]:
+    """The new names of those whose main id is new, by their keys, and the others. `keys` gains those main ids."""
+    renamed, moving = {}, []
+    for each in joining:
+        key, merge = keys[each.row.name], merges[each.row.name]
+        merge.responses = counts.get(key, 0)
+        if each.row.main in keys:
+            moving.append(each)
+        else:
+            renamed[key], keys[each.row.main] = each.row.main, key
+            merge.renamed = [key, course.first_stamp, course.stamp]
+    return renamed, moving
+
+
+def _keys_of(joining: Sequence[Joining], keys: Mapping[str, int]) -> set[int]:
+    return {keys[name] for row, _ in joining for name in (row.name, row.main)}
 
 
 def _move(
@@ -132,11 +162,9 @@ def _move(
     for alias, carried in joining:
         merge, main_key = merges[alias.name], keys[alias.main]
         own = histories.pop(keys[alias.name], [])
-        merge.responses = sum(mark_of(row) is not None for row in own)
         moved = {}
         for row in own:
-            came_under = _alias_of(row, kind) if _alias_of(row, kind) in carried else alias.number
-            moved[row.stamp] = _given_to(row, kind, main_key, came_under)
+            moved[row.stamp] = _given_to(row, kind, main_key, _came_under(row, kind, carried) or alias.number)
         kept = histories.setdefault(main_key, [])
         for stamp, twin in match_by_occasion(moved, kept, course.pass_score, is_repeat).items():
             row = moved[stamp]
@@ -154,8 +182,16 @@ def _move(
     return amend(connection, course, [before[stamp] for stamp in changed], list(changed.values()))
 
 
-def _alias_of(row: Marked, kind: Kind) -> int | None:
-    return row.student_alias if kind == "student" else row.question_alias
+def _came_under(row: Marked, kind: Kind, aliases: Mapping[int, Merge]) -> int | None:
+    """The number of the one among these aliases under which the response came, if any."""
+    number = row.student_alias if kind == "student" else row.question_alias
+    if number in aliases:
+        return number
+    for number in sorted(aliases):  # after several changes of name, the first is the one that it came under
+        match aliases[number].renamed:
+            case [key, first, last] if key == getattr(row, kind) and first < row.stamp <= last:
+                return number
+    return None
 
 
 def _given_to(row: Marked, kind: Kind, key: int, alias: int | None) -> Marked:
@@ -194,7 +230,7 @@ def split_question(connection: Connection, course: CourseRow, leaving: Leaving) 
     if main is None:
         return course, 0
     rows = responses.marked_on(connection, course.id, [main.number])
-    theirs = [row for row in rows if row.question_alias in leaving.numbers]
+    theirs = [row for row in rows if _came_under(row, "question", leaving.related) in leaving.numbers]
     if not (merge.own or theirs):
         return course, 0
     own = QuestionRow(*merge.own) if merge.own else QuestionRow(course.next_question, alias.name, [], False, [], False)
@@ -230,10 +266,10 @@ def _move_back(
     before = {row.stamp: row for row in rows}
     moved = {}
     for row in rows:
-        if (came_under := _alias_of(row, kind)) in leaving.numbers:
+        if (came_under := _came_under(row, kind, leaving.related)) in leaving.numbers:
             moved[row.stamp] = _given_to(row, kind, key, None if came_under == leaving.row.number else came_under)
     changed = dict(moved)
-    for merge in leaving.related:
+    for merge in leaving.related.values():
         parted = [each for each in merge.repeated if (each[0] in moved) != (each[1] in moved)]
         merge.repeated = [each for each in merge.repeated if (each[0] in moved) == (each[1] in moved)]
         for stamp, _, verdict, score, first_mark in parted:

@@ -71,10 +71,10 @@ def put(
     put_rows(connection, aliases, columns, values, replace=("main", "declared_for"))
 
 
-def merges(connection: sa.Connection, course: int, kind: Kind, main: str) -> dict[str, Any]:
-    """What undoing its merge needs, for each alias of a main id that has that."""
-    query = sa.select(aliases.c.name, aliases.c.merge).where(_OF_KIND, aliases.c.main == main)
-    return {name: merge for name, merge in connection.execute(query, {"course": course, "of": kind}) if merge}
+def merges(connection: sa.Connection, course: int, kind: Kind, main: str) -> dict[int, Any]:
+    """By the number of each alias of a main id, what undoing its merge needs, or None."""
+    query = sa.select(aliases.c.number, aliases.c.merge).where(_OF_KIND, aliases.c.main == main)
+    return {row.number: row.merge for row in connection.execute(query, {"course": course, "of": kind})}
 
 
 def set_merge(connection: sa.Connection, course: int, kind: Kind, name: str, merge: Any) -> None:

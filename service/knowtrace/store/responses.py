@@ -180,6 +180,12 @@ def with_any(connection: sa.Connection, keys: Collection[int]) -> set[int]:
     return set(connection.scalars(query, {"wanted": wanted(map(str, keys))}))
 
 
+def count_by_student(connection: sa.Connection, keys: Collection[int]) -> dict[int, int]:
+    count = sa.select(sa.func.count()).where(responses.c.student == _NUMBER, HAS_OUTCOME).correlate(WANTED)
+    query = sa.select(_NUMBER, count.scalar_subquery()).select_from(WANTED)
+    return {row[0]: row[1] for row in connection.execute(query, {"wanted": wanted(map(str, keys))})}
+
+
 def put(
     connection: sa.Connection,
     course: int,

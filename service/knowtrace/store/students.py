@@ -46,6 +46,11 @@ def mark_rewritten(connection: sa.Connection, course: CourseRow, keys: Collectio
         connection.execute(query, {"wanted": wanted(map(str, keys))})
 
 
+def rename(connection: sa.Connection, course: CourseRow, names: Mapping[int, str]) -> None:
+    rows = [(key, course.id, name, course.stamp) for key, name in names.items()]
+    put_rows(connection, students, ("id", "course_id", "name", "rewritten"), rows, replace=("name", "rewritten"))
+
+
 def delete(connection: sa.Connection, keys: Collection[int]) -> None:
     for column in (students.c.id, memberships.c.student):
         delete_rows(connection, column, keys)
