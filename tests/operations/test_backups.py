@@ -121,7 +121,7 @@ def test_a_backup_of_a_damaged_database_is_sound_or_refused(tmp_path, damage):
 def test_a_restore_revives_no_key_and_repeats_later_erasures(deployment, tmp_path, source):
     server = deployment.serve("--no-trainer")
     course, dropped, young = fill(server.new_course()), fill(server.new_course()), server.new_course()
-    course.put_aliases(students={"student-1": ["one@x"]})
+    course.put_aliases(students={"student-1": ["one@x"], "student-4": ["student-5"], "student-6": ["student-7"]})
     server.client.erase_student("student-3", course.name)
     course.post_response("student-3", "q", correct=True)  # they have come back, and must stay
     kept, revoked = (server.client.create_key(name, ["admin"]) for name in ("kept", "revoked"))
@@ -129,6 +129,9 @@ def test_a_restore_revives_no_key_and_repeats_later_erasures(deployment, tmp_pat
     server.client.revoke_key(revoked["id"])
     server.client.erase_student("one@x")
     server.client.erase_student("student-2", course.name)
+    for alias, erased in (("student-5", "student-5"), ("student-7", "student-6")):  # these merges were mistakes
+        course.delete_alias(alias, undo=True)
+        server.client.erase_student(erased, course.name)
     young.post_response("late", "q", correct=True)
     server.client.erase_student("late", young.name)
     dropped.erase()
@@ -138,7 +141,7 @@ def test_a_restore_revives_no_key_and_repeats_later_erasures(deployment, tmp_pat
     with closing(Deployment(tmp_path, None)) as elsewhere:
         assert "There is no file" in elsewhere.run("restore", tmp_path / "monday", "--erasures-from", "typo").stderr
         restoring = elsewhere.run("restore", tmp_path / "monday", "--erasures-from", newer)
-        assert "Students erased again: 2. Courses erased again: 1. Keys revoked again: 1." in restoring.stderr
+        assert "Students erased again: 4. Courses erased again: 1. Keys revoked again: 1." in restoring.stderr
         restored = elsewhere.serve("--no-trainer")
         assert held(restored.client.course(course.name)) == held(course)
         assert {each["name"] for each in restored.client.courses()} == {course.name, young.name}
@@ -151,6 +154,9 @@ def test_a_restore_revives_no_key_and_repeats_later_erasures(deployment, tmp_pat
             assert client.courses()
             with pytest.raises(KnowtraceError, match="revoked"):
                 thief.courses()
+    (tmp_path / "again").mkdir()
+    again = Deployment(tmp_path / "again", None).run("restore", tmp_path / "monday", "--erasures-from", elsewhere.url)
+    assert "Students erased again: 4. Courses erased again: 1." in again.stderr
 
 
 def test_a_backup_may_pause_for_longer_than_a_transaction_may_idle(cluster, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from knowtrace import Client, KnowtraceError
 from tests.courses import answer, marks
 from tests.deployment import bearer
-from tests.statements import statement, void
+from tests.statements import NOON, statement, void
 from tests.waiting import until
 
 
@@ -67,3 +67,16 @@ def test_wrong_keys_are_slowed_down_and_a_valid_one_is_not(deployment):
     assert len(slowed) > 35
     assert server.http.get("/v1/courses", headers=bearer(key)).status_code == 200
     assert server.http.post("/sign-in", data={"key": key}).status_code == 303
+
+
+def test_a_submit_key_neither_takes_over_an_imported_row_nor_probes_with_skills(server, course, path, send, load):
+    key, stated = bearer(server.client.create_key("browser", ["submit"])["key"]), str(uuid.uuid4())
+    load(f"user,item,correct,timestamp,response_id\nada@example.org,q,1,{NOON},first\nben,q,1,{NOON},second\n")
+    before = list(course.responses("ada@example.org"))
+    guess = answer("ben", "q", False, answered_at=NOON, response_id="other")
+    probe = {"responses": [answer("cy", "new", skills=[f"{n}/{m}" for m in range(60)]) for n in range(2)]}
+    assert all(server.http.post(f"{path}/responses", json=body, headers=key).is_success for body in (guess, probe))
+    send(statement(thing="q", timestamp=NOON, id=stated), headers=key)
+    send(void(stated))
+    assert course.undo_import(course.imports()[0]["id"])["removed"] == 1  # ada did give hers, so it stays
+    assert list(course.responses("ada@example.org")) == before

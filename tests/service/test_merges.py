@@ -113,3 +113,38 @@ def test_a_change_of_name_is_undone_without_what_came_under_the_new_name(course,
         assert (marks(course, "old"), marks(course, "new")) == ([1, 1], [0])
     else:
         assert (held(course)["old"], held(course)["new"]) == ((2, 2), (1, 0))
+
+
+def groups(server, course, *names):
+    path = f"/v1/courses/{course.name}/students"
+    return [server.http.get(path, params={"student_id": name}).json()["groups"] for name in names]
+
+
+@pytest.mark.parametrize("roster", ["42,7~~A\n43,7~~B\n", "42,7~~A\n43,7~~C\n", "43,7~~C\n42,7~~D\n"])
+def test_each_pupil_leaves_a_merge_with_the_groups_that_were_given_under_their_id(server, course, load, roster):
+    load("student_id,groups\n42,7~~A\n43,7~~B\n")
+    course.put_aliases(students={"42": ["43"]})
+    load(f"student_id,groups\n{roster}")
+    course.delete_alias("43", undo=True)
+    assert groups(server, course, "42", "43") == [line[3:].split("~~") for line in sorted(roster.split())]
+    course.undo_import(course.imports()[0]["id"])
+    assert groups(server, course, "42", "43") == [["7", "A"], ["7", "B"]]
+
+
+def test_a_roster_is_undone_for_a_pupil_who_has_been_merged_since(server, pupils, load):
+    load("student_id,groups\n43,wrong\n")
+    pupils.put_aliases(students={"42": ["43"]})
+    pupils.undo_import(pupils.imports()[0]["id"])
+    assert groups(server, pupils, "42") == [["class of 42", "class of 43"]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("kind", "ids"), [("student", ["42", "43", "44"]), ("question", ["a", "b", "c"])])
+def test_an_alias_of_an_alias_is_undone_in_either_order(server, pupils, kind, ids, order):
+    pupils.post_responses(answer("42", name, skills=[f"skill of {name}"]) for name in "abc")
+    before = everything(server, pupils)
+    for main, alias in (ids[:2], ids[1:]):
+        pupils.put_aliases(**{f"{kind}s": {main: [alias]}})
+    for alias in ids[1:][::order]:
+        pupils.delete_alias(alias, kind, undo=True)
+    assert everything(server, pupils) == before

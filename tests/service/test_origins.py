@@ -231,3 +231,11 @@ def test_no_version_stays_active_once_an_undo_has_emptied_the_course(course, loa
     }
     fill(course).train("bias", activate="if_better")
     assert chance(course, "student-1", "question-1") != 0.5
+
+
+def test_a_version_that_keeps_the_rows_of_an_undone_import_is_deleted(course, load):
+    fill(course).train("knn", {"by": "student", "k": 5})
+    load(rows(50))
+    course.train("knn", {"by": "student", "k": 5})
+    undo(course, 0)
+    assert {each["responses"] for each in course.models()} == {1500}

@@ -1,5 +1,6 @@
 """xAPI as Moodle, Open edX and H5P speak it. The statements are made up, in those senders' shapes."""
 
+import json
 import uuid
 import warnings
 
@@ -207,7 +208,7 @@ def test_a_conflict_beside_new_statements_is_counted_and_they_are_stored(server,
 
 def of_attempt(number, success, **more):
     attempt = {
-        "id": f"http://lms/attempt/{number}",
+        "id": f"http://lms/mod/quiz/attempt.php?attempt={number}",
         "definition": {"type": "http://adlnet.gov/expapi/activities/attempt"},
     }
     return statement(result={"success": success}, context={"contextActivities": {"parent": [attempt]}}, **more)
@@ -251,3 +252,19 @@ def test_a_void_reaches_only_statements_and_is_on_record(server, course, path, s
     assert counted(server, path)["what it voids did not come as a statement"] == 2
     entry = server.client.audit(course.name)[0]
     assert (entry["action"], entry["key_id"], entry["details"]["responses"]) == ("void_statements", key["id"], 1)
+
+
+def test_other_senders_attempts_and_follow_up_questions_lose_no_answer(course, send):
+    attempt = {"id": "http://app/attempt/1", "definition": {"type": "http://adlnet.gov/expapi/activities/attempt"}}
+    context = {"contextActivities": {"parent": [attempt]}}
+    send([statement(result={"success": outcome}, context=context) for outcome in (False, False, True)])
+    send(
+        [statement(thing="first"), statement(thing="next", context={"contextActivities": {"parent": {"id": "first"}}})]
+    )
+    assert marks(course, "ada@example.org") == [0, 0, 1, 1, 1]
+
+
+def test_half_a_surrogate_pair_costs_only_its_own_statement(server, course, path):
+    batch = json.dumps([statement("\ud800/answered", timestamp=NOON), statement()])
+    assert server.http.post(f"{path}/xapi/statements", content=batch, headers={VERSION: "1.0.3"}).status_code == 200
+    assert held(course)["responses"] == 1

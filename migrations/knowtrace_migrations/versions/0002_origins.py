@@ -34,6 +34,7 @@ def upgrade() -> None:
 def _add_columns() -> None:
     op.add_column("courses", sa.Column("last_alias", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("courses", sa.Column("has_effects", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("students", sa.Column("group_claims", sa.JSON(none_as_null=True)))
     op.add_column("aliases", sa.Column("number", sa.Integer()))
     op.add_column("aliases", sa.Column("declared_for", _NAME))
     op.add_column("aliases", sa.Column("merge", sa.JSON(none_as_null=True)))

@@ -82,7 +82,7 @@ def declare(
     merged = [
         MergedAlias(of=kind, id=new[name].main, alias=name, responses=each.responses)
         for name, each in merges.items()
-        if each.own is not None
+        if each.existed
     ]
     return Declared(course, receipt, merged)
 

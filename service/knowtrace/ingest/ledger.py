@@ -108,12 +108,16 @@ class Ledger:
                     raise _conflict(post, index, fate, in_post=row.response_id in by_id, by_time=index in repeated)
                 entry.conflicts.append(row.response_id)
                 continue
+            elif post.append_only:
+                if not (fate is Fate.DUPLICATE and stored.import_id):
+                    continue
+                row = stored._replace(import_id=None)  # it only keeps the row from going with its import's undo
             else:
                 if fate is Fate.REGRADE:
                     entry.regraded.append(stored.stamp)
                 if fate is Fate.REGRADE or (fate is Fate.DUPLICATE and stored.first_mark is not None):
                     confirmed.append(stored.stamp)
-                if not (changed := _changed(stored, row, Fate.OUTDATED if post.append_only else fate)):
+                if not (changed := _changed(stored, row, fate)):
                     continue
                 row = changed
             stamp += 1
@@ -125,10 +129,14 @@ class Ledger:
         self._by_id |= by_id
         self.confirmed.update(confirmed)
         paths = post.statements.paths if post.statements else {}
+        mentioned = set()
         for row, response in taken:
             self.rows[row.stamp] = row
             self._imported.pop(row.stamp, None)
             skills, path = response.get("skills"), paths.get(response["question_id"])
+            if post.append_only and row.question_id in mentioned:  # a refusal for too many skills would tell it things
+                skills = None
+            mentioned.add(row.question_id)
             mention = Mention(skills, path, only_if_new=post.append_only) if skills or path else NO_MENTION
             self.mentions.append((row.question_id, mention))
         return entry

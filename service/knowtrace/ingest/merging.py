@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knowtrace.ingest import group_claims
 from knowtrace.ingest.corrections import amend, with_mark
 from knowtrace.ingest.duplicates import has_time_of_day, have_same_mark, match_by_occasion
 from knowtrace.ingest.questions import save_questions
@@ -26,10 +27,12 @@ from knowtrace.store.responses import Marked, mark_of
 class Merge:
     """What the merge of one alias did. It is stored as JSON, under these names."""
 
+    existed: bool = False
+    """Whether the alias was a student or a question of its own."""
     own: Any = None
-    """The alias as it was: a student's groups, or a question's row. None if it did not exist."""
+    """For a question, its row as it was."""
     main: Any = None
-    """The same for its main id."""
+    """The same for its main id, if that existed."""
     responses: int = 0
     """How many the alias had."""
     repeated: list[list[Any]] = field(default_factory=list)
@@ -71,20 +74,20 @@ def merge_students(
     """Move the responses and groups of some students to others. The caller has raised the stamp, and saves the
     course."""
     names = [name for each in joining for name in (each.row.name, each.row.main)]
-    groups = students.groups_of(connection, course.id, names)
-    merges = {row.name: Merge(groups.get(row.name), groups.get(row.main)) for row, _ in joining}
-    joining = [each for each in joining if each.row.name in groups]
+    claims = group_claims.load(connection, course, names)
+    merges = {row.name: Merge(existed=row.name in claims) for row, _ in joining}
+    joining = [each for each in joining if each.row.name in claims]
     keys = students.keys_of(connection, course.id, names)
     counts = responses.count_by_student(connection, [keys[row.name] for row, _ in joining])
     renamed, moving = _rename_or_move(course, joining, keys, counts, merges)
     students.rename(connection, course, renamed)
     rows = responses.marked(connection, course.id, "student", _keys_of(moving, keys))
     course = _move(connection, course, "student", rows, moving, keys, merges)
-    united: dict[str, list[int]] = {}
-    for row, _ in joining:
-        united[row.main] = sorted({*united.get(row.main, groups.get(row.main, ())), *groups[row.name]})
+    united = {row.main: list(claims.get(row.main, ())) for row, _ in joining}
+    for row, carried in joining:
+        united[row.main] += group_claims.as_alias(claims[row.name], row.number, carried)
     students.delete(connection, [keys[row.name] for row, _ in moving])
-    students.set_groups(connection, course.id, keys, united)
+    group_claims.save(connection, course, keys, united)
     return course._replace(students=course.students - len(moving)), merges
 
 
@@ -97,14 +100,13 @@ def merge_questions(
     """
     names = [name for each in joining for name in (each.row.name, each.row.main)]
     stored = catalogue.find_questions(connection, course.id, names)
-    merges = {row.name: Merge(stored.get(row.name), stored.get(row.main)) for row, _ in joining}
+    merges = {row.name: Merge(row.name in stored, stored.get(row.name), stored.get(row.main)) for row, _ in joining}
     joining = [each for each in joining if each.row.name in stored]
     mains: dict[str, QuestionRow] = {}
     for row, _ in joining:
         own = stored[row.name]
         main = mains.get(row.main) or stored.get(row.main) or own._replace(name=row.main)
-        skills = main.skills if main.skills_stated else sorted({*main.skills, *own.skills})
-        mains[row.main] = main._replace(skills=skills, path=main.path or own.path)
+        mains[row.main] = _with_tags_of(main, own)
     numbers = {name: row.number for name, row in stored.items()}
     counts = {number: total for number, (_, total) in catalogue.counts(connection, course.id, numbers.values()).items()}
     _, moving = _rename_or_move(course, joining, numbers, counts, merges)
@@ -113,6 +115,11 @@ def merge_questions(
     by_number = {row.number: row for row in stored.values()}
     edits = [(by_number[row.number], row) for row in mains.values() if row != by_number[row.number]]
     return save_questions(connection, course, edits, removed=[stored[row.name] for row, _ in moving]), merges
+
+
+def _with_tags_of(main: QuestionRow, alias: QuestionRow) -> QuestionRow:
+    skills = main.skills if main.skills_stated else sorted({*main.skills, *alias.skills})
+    return main._replace(skills=skills, path=main.path or alias.path)
 
 
 def _rename_or_move(
@@ -202,24 +209,16 @@ def _given_to(row: Marked, kind: Kind, key: int, alias: int | None) -> Marked:
 
 def split_student(connection: Connection, course: CourseRow, leaving: Leaving) -> tuple[CourseRow, int]:
     """Give an alias back its groups and its responses. Also returns how many responses."""
-    alias, merge, onward = leaving.row, leaving.merge, leaving.onward
-    main_groups = students.groups_of(connection, course.id, [alias.main]).get(alias.main)
-    if main_groups is None:
+    alias = leaving.row
+    claims = group_claims.load(connection, course, [alias.main]).get(alias.main)
+    if claims is None:
         return course, 0
     keys, created = students.enrol(connection, course, [alias.main, alias.name])
     course = course.with_other_stamp()._replace(students=course.students + created)
     rows = responses.marked(connection, course.id, "student", [keys[alias.main]])
     course, count = _move_back(connection, course, "student", rows, leaving, keys[alias.name])
-
-    brought = {*(merge.own or ())} - {*(merge.main or ())}
-    for later in onward:
-        later.own = later.own and [group for group in later.own if group not in brought]
-        brought -= {*(later.main or ())}
-    # Whatever has happened to the groups since, the alias's teacher must stop seeing the other student.
-    left = [group for group in main_groups if group not in brought]
-    if main_groups and not left:  # a roster has given the main id the alias's groups in place of its own
-        left = [merge, *onward][-1].main or []
-    students.set_groups(connection, course.id, keys, {alias.main: left, alias.name: merge.own or []})
+    staying, parting = group_claims.parted(claims, alias.number, leaving.numbers)
+    group_claims.save(connection, course, keys, {alias.main: staying, alias.name: parting})
     return remove_if_empty(connection, course, keys.values()), count
 
 
@@ -231,9 +230,12 @@ def split_question(connection: Connection, course: CourseRow, leaving: Leaving) 
         return course, 0
     rows = responses.marked_on(connection, course.id, [main.number])
     theirs = [row for row in rows if _came_under(row, "question", leaving.related) in leaving.numbers]
-    if not (merge.own or theirs):
+    family = [QuestionRow(*each) for number in sorted(leaving.numbers) if (each := leaving.related[number].own)]
+    if not (family or theirs):
         return course, 0
     own = QuestionRow(*merge.own) if merge.own else QuestionRow(course.next_question, alias.name, [], False, [], False)
+    for member in family:
+        own = _with_tags_of(own, member)
 
     others = [QuestionRow(*merge.main)] if merge.main else []
     for later in onward:
@@ -253,9 +255,7 @@ def split_question(connection: Connection, course: CourseRow, leaving: Leaving) 
 def _without(merged: QuestionRow, alias: QuestionRow, others: Sequence[QuestionRow]) -> QuestionRow:
     """A merged question without the skills and the path that only the alias, and none of the others, brought."""
     brought = set() if merged.skills_stated else {*alias.skills}.difference(*(other.skills for other in others))
-    path = (
-        next((other.path for other in reversed(others) if other.path), []) if merged.path == alias.path else merged.path
-    )
+    path = [] if merged.path == alias.path and not any(other.path for other in others) else merged.path
     return merged._replace(skills=[skill for skill in merged.skills if skill not in brought], path=path)
 
 

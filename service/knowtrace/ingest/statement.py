@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from knowtrace.fields import MOST_PATH_NODES, Id, PastMoment, checked_id
+from knowtrace.fields import MOST_PATH_NODES, Id, PastMoment, Text, checked_id
 
 _MOST_ACTIVITIES = 100
 _NAMESPACE = uuid.UUID("6f1f3c0e-5b0a-4c57-9d0c-2b7a3e8d41aa")
@@ -87,7 +87,7 @@ class _Thing(BaseModel):
 
 
 class _Verb(BaseModel):
-    id: str
+    id: Text
 
 
 class _Score(BaseModel):
@@ -148,12 +148,23 @@ class Statement(BaseModel):
         shared = dict.fromkeys(each.id for each in self.around() if not each.is_attempt)
         return [each for each in shared if each and each != self.object.id][-MOST_PATH_NODES:]
 
-    def sums_up_parts(self) -> bool:
-        """H5P's Summary sends `answered` for each part, as an interaction, and then for the whole."""
+    def can_be_resent(self) -> bool:
+        """Whether the same answer with another outcome is a regrade. In an attempt at a Moodle quiz, a question has one
+        answer. In other attempts it can have several, which their times tell apart."""
+        attempt = self.attempt()
+        return bool(attempt and not self.id and (self.timestamp is not None or "/mod/quiz/attempt.php" in attempt))
+
+    def h5p_parent(self) -> str | None:
+        """The activity of which this is a part, if it is a part of H5P content."""
+        around = self.around()
+        return around[-1].id if around and "subContentId=" in (self.object.id or "") else None
+
+    def sums_up_parts(self, *, has_parts: bool) -> bool:
+        """H5P's Summary sends `answered` for each part, as an interaction, and then for the whole, which is none."""
         interaction = (self.object.definition or {}).get("interactionType")
         categories = ((self.context and self.context.activities) or _Activities()).category
         is_summary = any("/H5P.Summary-" in (each.id or "") for each in categories)
-        return interaction == "compound" or (is_summary and not interaction)
+        return interaction == "compound" or (not interaction and (is_summary or has_parts))
 
     def content_id(self) -> str:
         """An id that is the same whenever the same content comes. It is stored, so this recipe cannot change."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from knowtrace.errors import NotFoundError, shown
+from knowtrace.ingest import group_claims
 from knowtrace.inputs import StudentIn
 from knowtrace.replies import CatalogueReceipt, Group, GroupPage, Student
 from knowtrace.store import Connection, Database, aliases, audit, courses, effects, erasures, responses, students
@@ -36,18 +37,30 @@ def group_students(
     """Set students' groups, and leave out those who have been erased. `import_id` is None for a request."""
     erased = still_erased(connection, course, [name for name, _ in wishes])
     wishes = [(name, groups) for name, groups in wishes if name not in erased]
-    mains = aliases.resolve(connection, course, "student", (name for name, _ in wishes))
+    others = aliases.find(connection, course, "student", (name for name, _ in wishes))
     numbers = students.number_groups(connection, course.id, [group for _, groups in wishes for group in groups])
-    wanted = {mains.get(name, name): sorted({numbers[group] for group in groups}) for name, groups in wishes}
-    stored = students.groups_of(connection, course.id, wanted)
-    changed = {name: groups for name, groups in wanted.items() if groups != stored.get(name)}
+    stored = group_claims.load(
+        connection, course, (others[name].main if name in others else name for name, _ in wishes)
+    )
+    claims, given = dict(stored), {}
+    for name, names_of_groups in wishes:
+        main, alias = (others[name].main, others[name].number) if name in others else (name, None)
+        groups = sorted({numbers[group] for group in names_of_groups})
+        claims[main] = group_claims.with_roster(claims.get(main, []), alias, groups)
+        given[name] = effects.change(group_claims.given_under(stored.get(main, []), alias), groups)
+    changed = {
+        name: own for name, own in claims.items() if name not in stored or group_claims.differ(own, stored[name])
+    }
     keys, created = students.enrol(connection, course, changed)
-    students.set_groups(connection, course.id, keys, changed)
-    if changed:
+    group_claims.save(connection, course, keys, changed)
+    updated = sum(
+        group_claims.groups_of(changed[name]) != group_claims.groups_of(stored[name])
+        for name in changed.keys() & stored.keys()
+    )
+    if created or updated:
         course = course.with_other_stamp()._replace(students=course.students + created)
-    given = {name: effects.change(stored.get(name), groups) for name, groups in wanted.items()}
     course = effects.record(connection, course, import_id, Effect.GROUPS, given)
-    receipt = CatalogueReceipt(created=created, updated=len(changed) - created, unchanged=len(wanted) - len(changed))
+    receipt = CatalogueReceipt(created=created, updated=updated, unchanged=len(stored) - updated)
     if erased:
         receipt["erased"] = len(erased)
     return Grouped(course, receipt)

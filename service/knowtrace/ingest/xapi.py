@@ -50,15 +50,10 @@ def read_batch(course: str, given: Sequence[Any], actor: Actor, *, append_only: 
         ids.append(_id_of_answer(answers[place]) if place in answers else _id_of_other(raw))
 
     responses, paths, regradable = [], {}, {}
-    wholes = {
-        (tuple(each.actor.ids), around.id)
-        for each in answers.values()
-        for around in each.around()[-1:]
-        if around.id != each.object.id
-    }
+    wholes = {(*each.actor.ids, whole) for each in answers.values() if (whole := each.h5p_parent())}
     for place, statement in answers.items():
         response = _as_response(statement, ids[place])
-        if statement.sums_up_parts() or (tuple(statement.actor.ids), statement.object.id) in wholes:
+        if statement.sums_up_parts(has_parts=(*statement.actor.ids, statement.object.id) in wholes):
             taken_as["it sums up answers that have statements of their own"] += 1
         elif response["correct"] is None and response["score"] is None:
             taken_as["it has neither success nor a score"] += 1
@@ -66,7 +61,7 @@ def read_batch(course: str, given: Sequence[Any], actor: Actor, *, append_only: 
             taken_as["answer"] += 1
             responses.append(response)
             paths[response["question_id"]] = statement.path()
-            if not statement.id and statement.attempt():
+            if statement.can_be_resent():
                 regradable[ids[place]] = statement.content_id()
     held = Statements(paths, voids, taken_as, regradable)
     return Batch(Post(course, responses, "error", time.time(), actor, append_only, held), ids, fault)
@@ -111,10 +106,10 @@ def _why_no_answer(raw: Any) -> str | None:
 
 
 def _id_of_answer(statement: Statement) -> str:
-    """Moodle sends no ids, and retries whole batches. So an attempt or a timestamp makes the id."""
+    """Moodle sends no ids, and retries whole batches. So its attempt or its timestamp makes the id."""
     if statement.id:
         return str(statement.id)
-    if statement.attempt():
+    if statement.can_be_resent():
         return statement.attempt_id()
     return str(uuid.uuid4()) if statement.timestamp is None else statement.content_id()
 

@@ -52,7 +52,10 @@ def _describe(connection: Connection, identities: Sequence[Identity], *, dry_run
         )
         tainted += len(_versions_with(connection, course, min(rows).stamp)) if rows else 0
     if not found:
-        message = "Found nobody with this id, so nothing is erased. Check its spelling and the course."
+        message = (
+            "Found nobody with this id. Check its spelling and the course. In case a file with them is on its way, "
+            f"the id {'would be' if dry_run else 'is'} barred from old responses, and from rosters until it answers."
+        )
     else:
         message = f"{'Would erase' if dry_run else 'Erased'} a student in {len(found)} course{'s' * (len(found) > 1)}."
     return Erasure(

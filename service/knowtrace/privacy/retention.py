@@ -74,8 +74,9 @@ def _forget(step: Step, keys: set[int]) -> int:
     students.mark_rewritten(step.connection, course, keys)
     idle = students.with_keys(step.connection, keys - responses.with_any(step.connection, keys))
     others = aliases.leading_to(step.connection, course, "student", (row.name for row in idle))
+    their_aliases = [name for names in others.values() for name in names]
     students.delete(step.connection, [row.key for row in idle])
-    effects.forget(step.connection, course, Effect.GROUPS, [row.name for row in idle])
-    course = withdraw(step.connection, course, "student", [name for names in others.values() for name in names])
+    effects.forget(step.connection, course, Effect.GROUPS, [*(row.name for row in idle), *their_aliases])
+    course = withdraw(step.connection, course, "student", their_aliases)
     step.course = course._replace(students=course.students - len(idle))
     return len(idle)

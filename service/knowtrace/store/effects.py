@@ -24,7 +24,7 @@ class Effect(StrEnum):
     MARK = "mark"
     """The subject is a response's stamp."""
     GROUPS = "groups"
-    """The subject is a student's id."""
+    """The subject is the id, main or alias, under which a student's groups were given."""
     TITLE = "title"
     """The subject is a skill's id."""
     ADDED_SKILL = "added skill"

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from knowtrace.errors import SetupError, UnavailableError
 from knowtrace.store.bulk import put_rows
 from knowtrace.store.database import Database
-from knowtrace.store.schema import audit, courses, erased, installation, keys
+from knowtrace.store.schema import audit, courses, erased, installation, keys, students
 
 
 class Removals(NamedTuple):
@@ -21,6 +21,8 @@ class Removals(NamedTuple):
     """When each name was last asked to be erased."""
     revoked_keys: set[str]
     """Their hashes."""
+    students: dict[int, set[str]]
+    """By course, the ids of the students who are there."""
 
 
 def read_removals(database: Database) -> Removals:
@@ -32,12 +34,16 @@ def read_removals(database: Database) -> Removals:
                 bars.setdefault(course, {})[hashed] = moment
             erasings = sa.select(audit.c.course, audit.c.at).where(audit.c.action == "erase_course")
             erasings = erasings.where(sa.func.coalesce(audit.c.status, 200) == 200).order_by(audit.c.at)
+            present: dict[int, set[str]] = {}
+            for course, name in connection.execute(sa.select(students.c.course_id, students.c.name)):
+                present.setdefault(course, set()).add(name)
             return Removals(
                 connection.scalar(sa.select(installation.c.secret)),
                 bars,
                 {row.id: row.name for row in connection.execute(sa.select(courses.c.id, courses.c.name))},
                 {row.course: row.at for row in connection.execute(erasings)},
                 set(connection.scalars(sa.select(keys.c.hash).where(keys.c.revoked_at.is_not(None)))),
+                present,
             )
     except (UnavailableError, sa.exc.DBAPIError) as error:
         cause = str(error.__cause__).splitlines()[0]

@@ -71,6 +71,7 @@ students = sa.Table(
     # The stamp of their first response, or of the last change to their history that was not an addition.
     sa.Column("rewritten", sa.BigInteger, nullable=False),
     sa.Column("groups", sa.JSON, nullable=False, server_default="[]"),  # numbers
+    sa.Column("group_claims", sa.JSON(none_as_null=True)),  # for a student with aliases; see ingest/group_claims.py
     sa.UniqueConstraint("course_id", "name"),
     sqlite_autoincrement=True,
 )

@@ -1,7 +1,7 @@
 """Students, and their groups."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -67,11 +67,25 @@ def groups_of(connection: sa.Connection, course: int, names: Iterable[str]) -> d
     return {row[0]: row[1] for row in rows if row[1] is not None}
 
 
+def groups_and_claims(connection: sa.Connection, course: int, names: Iterable[str]) -> dict[str, tuple[list[int], Any]]:
+    query = _GROUPS.add_columns(students.c.group_claims)
+    rows = connection.execute(query, {"course": course, "wanted": wanted(names)}).all()
+    return {row[0]: (row[1], row[2]) for row in rows if row[1] is not None}
+
+
 def set_groups(
-    connection: sa.Connection, course: int, keys: Mapping[str, int], groups: Mapping[str, list[int]]
+    connection: sa.Connection,
+    course: int,
+    keys: Mapping[str, int],
+    groups: Mapping[str, list[int]],
+    claims: Mapping[str, Any],
 ) -> None:
-    rows = [(keys[name], course, name, 0, as_json(numbers)) for name, numbers in groups.items()]
-    put_rows(connection, students, ("id", "course_id", "name", "rewritten", "groups"), rows, replace=("groups",))
+    rows = [
+        (keys[name], course, name, 0, as_json(numbers), as_json(claims[name]) if name in claims else None)
+        for name, numbers in groups.items()
+    ]
+    changing = ("groups", "group_claims")
+    put_rows(connection, students, ("id", "course_id", "name", "rewritten", *changing), rows, replace=changing)
     delete_rows(connection, memberships.c.student, (keys[name] for name in groups))
     members = [(course, number, keys[name]) for name, numbers in groups.items() for number in numbers]
     put_rows(connection, memberships, ("course_id", "student_group", "student"), members)

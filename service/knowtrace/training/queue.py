@@ -71,17 +71,27 @@ def queue_due_trainings(database: Database) -> None:
 
 
 def retrain_without(connection: Connection, course: CourseRow, undone: ImportRow, *, may_train: bool) -> None:
-    """An import has been taken back. Replace a version that has learned from it."""
+    """An import has been taken back. Replace the active version if it has learned from that.
+
+    One that keeps students' rows is deleted, since no erasure could find the import's students in it any more.
+    """
     jobs.restart_training(connection, course)
-    if not course.active_version:
-        return
-    active = versions.get(connection, course, course.active_version)
+    learned = [
+        row
+        for row in versions.newest_first(connection, course)
+        if row.created_at >= undone.created_at or 0 <= undone.first_stamp < row.watermark
+    ]
+    active = next((row for row in learned if row.version == course.active_version), None)
+    has_responses = undone.last_stamp > undone.first_stamp
+    tainted = [row.version for row in learned if row.holds_student_rows and has_responses]
     if not course.responses:  # all that it has learned is gone
         versions.deactivate(connection, course)
-        return
-    has_learned = active.created_at >= undone.created_at or 0 <= undone.first_stamp < active.watermark
-    if has_learned and may_train and course.auto_train and active.pinned_at is None:
+    elif course.active_version in tainted:
+        replace_active(connection, course, tainted)
+    elif active and may_train and course.auto_train and active.pinned_at is None:
         _retrain(connection, course, "always")
+    for version in tainted:
+        versions.delete(connection, course, version)
 
 
 def retrain_after_drop(connection: Connection, course: CourseRow) -> None:

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from knowtrace.ingest import aliases as merges
+from knowtrace.ingest import group_claims
 from knowtrace.ingest.corrections import amend
+from knowtrace.ingest.group_claims import Claim
 from knowtrace.ingest.questions import save_questions
 from knowtrace.ingest.students import remove_if_empty
 from knowtrace.store import aliases, catalogue, responses, students
@@ -33,12 +35,18 @@ def _marks(step: Step, changes: Changes) -> int:
 
 
 def _groups(step: Step, changes: Changes) -> int:
-    stored = students.groups_of(step.connection, step.course.id, changes)
-    groups = {name: changes[name]["before"] or [] for name in stored if stored[name] == changes[name]["after"]}
-    keys = students.keys_of(step.connection, step.course.id, groups)
-    students.set_groups(step.connection, step.course.id, keys, groups)
+    others = aliases.find(step.connection, step.course, "student", changes)
+    mains = {name: others[name].main if name in others else name for name in changes}
+    stored = group_claims.load(step.connection, step.course, mains.values())
+    restored: dict[str, list[Claim]] = {}
+    for name, main in mains.items():
+        claims, alias = restored.get(main, stored.get(main, [])), others[name].number if name in others else None
+        if group_claims.given_under(claims, alias) == changes[name]["after"]:
+            restored[main] = group_claims.with_former(claims, alias, changes[name]["before"])
+    keys = students.keys_of(step.connection, step.course.id, restored)
+    group_claims.save(step.connection, step.course, keys, restored)
     step.course = remove_if_empty(step.connection, step.course, keys.values())
-    return len(groups)
+    return len(restored)
 
 
 def _titles(step: Step, changes: Changes) -> int:
