@@ -28,7 +28,10 @@ def explained(predictions: Predictions, request: Request) -> replies.Predictions
             return answer
         times = [None if np.isnan(at) else at for at in request.times]
         whole_history = lru_cache(1)(context.whole_history)
-        histories = (whole_history(name).up_to(at) for name, at in zip(request.student_ids, times, strict=True))
+        places: dict[tuple[str, float | None], list[int]] = {}
+        for place in sorted(range(len(times)), key=request.student_ids.__getitem__):
+            places.setdefault((request.student_ids[place], times[place]), []).append(place)
+        histories = ((whole_history(name).up_to(at), some) for (name, at), some in places.items())
         numbers = context.question_numbers(request.question_ids)
         asks = make_asks(0, numbers, [time.time() if at is None else at for at in times])
         question = Counts(*context.question_counts(asks["question"]).T)
