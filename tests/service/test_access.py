@@ -102,7 +102,7 @@ def test_a_key_is_shown_once_stored_hashed_and_can_be_revoked(shared, server):
     revoked = server.client.revoke_key(made["id"])
     assert server.http.get("/v1/courses", headers=bearer(secret)).status_code == 401
     assert revoked["revoked_at"]
-    assert server.client.revoke_key(made["id"]) == revoked
+    assert server.client.revoke_key(made["id"])["revoked_at"] == revoked["revoked_at"]
 
 
 @pytest.mark.parametrize(

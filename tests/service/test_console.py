@@ -155,6 +155,7 @@ def test_an_admin_signs_in_uploads_trains_reads_the_report_and_rolls_back(server
     hosts = set()
     page.on("request", lambda request: hosts.add(request.url.split("/")[2]))
     page.goto(server.url)
+    expect(page.locator("input[name=key]")).to_be_focused()  # the browser gives it the focus after the page has loaded
     page.keyboard.type(server.key)
     page.keyboard.press("Enter")
     page.get_by_label("New course").fill(course.name)
