@@ -147,7 +147,7 @@ def remove(
     aliases.put(connection, course.id, kind, [row._replace(main=alias.name) for row in family[1:]])
     merges = _as_merges(stored)
     onward = [merges[row.number] for row in _ancestors(alias, siblings) if row.number > alias.number]
-    leaving = Leaving(alias, {row.number for row in family}, merges[alias.number], onward, merges)
+    leaving = Leaving(alias, {row.number for row in family}, onward, merges)
     take_back = merging.split_student if kind == "student" else merging.split_question
     course, count = take_back(connection, course, leaving)
     for row in siblings:

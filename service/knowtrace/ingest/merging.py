@@ -38,7 +38,6 @@ class Merge:
     repeated: list[list[Any]] = field(default_factory=list)
     """Those that the main id had too, and which were deleted for that: the stamp of each, that of its twin, and its
     verdict, score and first mark."""
-
     renamed: list[int] | None = None
     """Where only the name changed: the student's key or question's number, and the course's first and last stamp."""
 
@@ -60,7 +59,6 @@ class Leaving(NamedTuple):
     row: AliasRow
     numbers: Collection[int]
     """Its own, and those of the aliases that were declared for it."""
-    merge: Merge
     onward: Sequence[Merge]
     """The later merges that carried it from the id for which it was declared to its present main id. What they
     remember of the alias is taken out of them."""
@@ -224,7 +222,7 @@ def split_student(connection: Connection, course: CourseRow, leaving: Leaving) -
 
 def split_question(connection: Connection, course: CourseRow, leaving: Leaving) -> tuple[CourseRow, int]:
     """Give an alias back its place in the catalogue and its responses. Also returns how many responses."""
-    alias, merge, onward = leaving.row, leaving.merge, leaving.onward
+    alias, merge, onward = leaving.row, leaving.related[leaving.row.number], leaving.onward
     main = catalogue.find_questions(connection, course.id, [alias.main]).get(alias.main)
     if main is None:
         return course, 0

@@ -37,14 +37,12 @@ def group_students(
     """Set students' groups, and leave out those who have been erased. `import_id` is None for a request."""
     erased = still_erased(connection, course, [name for name, _ in wishes])
     wishes = [(name, groups) for name, groups in wishes if name not in erased]
-    others = aliases.find(connection, course, "student", (name for name, _ in wishes))
+    ids = aliases.trace(connection, course, "student", [name for name, _ in wishes])
     numbers = students.number_groups(connection, course.id, [group for _, groups in wishes for group in groups])
-    stored = group_claims.load(
-        connection, course, (others[name].main if name in others else name for name, _ in wishes)
-    )
+    stored = group_claims.load(connection, course, (main for main, _ in ids.values()))
     claims, given = dict(stored), {}
     for name, names_of_groups in wishes:
-        main, alias = (others[name].main, others[name].number) if name in others else (name, None)
+        main, alias = ids[name]
         groups = sorted({numbers[group] for group in names_of_groups})
         claims[main] = group_claims.with_roster(claims.get(main, []), alias, groups)
         given[name] = effects.change(group_claims.given_under(stored.get(main, []), alias), groups)

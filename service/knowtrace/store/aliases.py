@@ -43,6 +43,14 @@ def resolve(connection: sa.Connection, course: CourseRow, kind: Kind, names: Ite
     return {name: row.main for name, row in find(connection, course, kind, names).items()}
 
 
+def trace(
+    connection: sa.Connection, course: CourseRow, kind: Kind, names: Collection[str]
+) -> dict[str, tuple[str, int | None]]:
+    """For each of the names, its main id and the number of the alias that it is, if it is one."""
+    found = find(connection, course, kind, names)
+    return {name: (found[name].main, found[name].number) if name in found else (name, None) for name in names}
+
+
 def main_of(connection: sa.Connection, course: CourseRow, kind: Kind, name: str) -> str:
     return resolve(connection, course, kind, [name]).get(name, name)
 

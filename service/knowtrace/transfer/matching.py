@@ -37,11 +37,11 @@ def find_questions(connection: Connection, course: CourseRow, names: Sequence[st
     numbers: list[int | None] = []
     alias_numbers: list[int | None] = []
     for some in batched(names, _KEYS_AT_ONCE):
-        others = aliases.find(connection, course, "question", some)
-        mains = [others[name].main if name in others else name for name in some]
+        ids = aliases.trace(connection, course, "question", some)
+        mains = [ids[name][0] for name in some]
         found = catalogue.find_questions(connection, course.id, mains)
         numbers += [found[main].number if main in found else None for main in mains]
-        alias_numbers += [others[name].number if name in others else None for name in some]
+        alias_numbers += [ids[name][1] for name in some]
     return pl.DataFrame([numbers, alias_numbers], {"number": pl.Int64, "question_alias": pl.Int64}, orient="col")
 
 
@@ -90,16 +90,14 @@ class Matcher(NamedTuple):
     def _with_students(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> pl.DataFrame:
         places = rows["student"].unique(maintain_order=True)
         given = [self.file.students[place] for place in places]
-        others = aliases.find(connection, course, "student", given)
-        names = [others[name].main if name in others else name for name in given]
+        ids = aliases.trace(connection, course, "student", given)
+        names = [ids[name][0] for name in given]
         keys = students.keys_of(connection, course.id, names)
         erased = erasures.erased_at(connection, course, given)
         columns = {
             "name": pl.Series(names, dtype=pl.String),
             "key": pl.Series(list(map(keys.get, names)), dtype=pl.Int64),
-            "student_alias": pl.Series(
-                [others[name].number if name in others else None for name in given], dtype=pl.Int64
-            ),
+            "student_alias": pl.Series([ids[name][1] for name in given], dtype=pl.Int64),
             "erased_at": pl.Series(list(map(erased.get, given)), dtype=pl.Float64),
         }
         return rows.with_columns(
@@ -136,8 +134,8 @@ class Matcher(NamedTuple):
     def _matches(self, connection: Connection, course: CourseRow, rows: pl.DataFrame) -> pl.DataFrame:
         """A row of `_MATCH_SCHEMA` for each of the file's rows that is stored already."""
         theirs = responses.marked(connection, course.id, "student", rows["key"].drop_nulls().unique().to_list())
-        by_id = {row.response_id: row for row in theirs if row.response_id}
-        elsewhere = [each for each in rows["response_id"].drop_nulls().unique() if each not in by_id]
+        their_ids = {row.response_id for row in theirs}
+        elsewhere = [each for each in rows["response_id"].drop_nulls().unique() if each not in their_ids]
         # What this import wrote for the same students, before it was interrupted, is not there to be matched.
         theirs = sorted(row for row in theirs if row.import_id != self.job.id)
         by_id = {row.response_id: row for row in theirs if row.response_id}

@@ -35,12 +35,11 @@ def _marks(step: Step, changes: Changes) -> int:
 
 
 def _groups(step: Step, changes: Changes) -> int:
-    others = aliases.find(step.connection, step.course, "student", changes)
-    mains = {name: others[name].main if name in others else name for name in changes}
-    stored = group_claims.load(step.connection, step.course, mains.values())
+    ids = aliases.trace(step.connection, step.course, "student", changes)
+    stored = group_claims.load(step.connection, step.course, (main for main, _ in ids.values()))
     restored: dict[str, list[Claim]] = {}
-    for name, main in mains.items():
-        claims, alias = restored.get(main, stored.get(main, [])), others[name].number if name in others else None
+    for name, (main, alias) in ids.items():
+        claims = restored.get(main, stored.get(main, []))
         if group_claims.given_under(claims, alias) == changes[name]["after"]:
             restored[main] = group_claims.with_former(claims, alias, changes[name]["before"])
     keys = students.keys_of(step.connection, step.course.id, restored)
