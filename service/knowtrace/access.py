@@ -11,7 +11,7 @@ from typing import NamedTuple
 from knowtrace.batching import Batcher
 from knowtrace.errors import ForbiddenError, InvalidError, TooManyError, UnauthorizedError, UnavailableError
 from knowtrace.inputs import KeyIn
-from knowtrace.replies import Key, NewKey, Scope, rfc3339
+from knowtrace.replies import Key, NewKey, Scope, rfc3339, rfc3339_or_none
 from knowtrace.settings import new_key
 from knowtrace.store import Database, aliases, courses, keys, sessions, students
 from knowtrace.store.keys import KeyRow
@@ -91,15 +91,11 @@ def _describe(row: KeyRow) -> Key:
         courses=row.courses,
         groups=row.groups,
         created_at=rfc3339(row.created_at),
-        revoked_at=_moment(row.revoked_at),
-        expires_at=_moment(row.expires_at),
-        suspended_at=_moment(row.suspended_at),
-        last_used_at=_moment(row.last_used_at),
+        revoked_at=rfc3339_or_none(row.revoked_at),
+        expires_at=rfc3339_or_none(row.expires_at),
+        suspended_at=rfc3339_or_none(row.suspended_at),
+        last_used_at=rfc3339_or_none(row.last_used_at),
     )
-
-
-def _moment(seconds: float | None) -> str | None:
-    return None if seconds is None else rfc3339(seconds)
 
 
 class _UnknownKeyError(UnauthorizedError):

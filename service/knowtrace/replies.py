@@ -45,6 +45,10 @@ def rfc3339(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def rfc3339_or_none(seconds: float | None) -> str | None:
+    return None if seconds is None else rfc3339(seconds)
+
+
 @documented()
 class Fault(TypedDict):
     field: str

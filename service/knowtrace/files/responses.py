@@ -95,15 +95,15 @@ class Responses:
             )
         self.students, self.questions = list(self._students), list(self._questions)
         del self._students, self._questions
-        self.fingerprint = self._digest.hexdigest()
-        """It tells apart files that have no times."""
         is_dated = self.timed and self.dates_only and self.unnamed_rows
-        self.dated_fingerprint = self._dated_digest.hexdigest() if is_dated else None
-        """The same for a file that has dates, and rows without ids."""
+        digest = (self._dated_digest if is_dated else self._digest).hexdigest()
+        self.fingerprint = digest if self.unnamed_rows and (is_dated or not self.timed) else None
+        """It tells apart files that have rows without ids, and no times of day."""
         self.has_rows_without_time_of_day = bool(is_dated or (self.timed and self._has_bare_rows))
         """It has dates or times, and rows with neither an id nor a time of day."""
         if self._reading.layout is SCORE_MATRIX and "student_id" not in self._reading.places:
-            self.students = [f"{self.fingerprint[:8]} row {number}" for number in self.students]
+            label = self._digest.hexdigest()[:8]
+            self.students = [f"{label} row {number}" for number in self.students]
 
     def windows(self) -> Iterator[pl.DataFrame]:
         """Whole students at a time, each in order. `position` numbers the rows the same way whenever a file is read."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from knowtrace.errors import InvalidError, NotFoundError, shown
 from knowtrace.inputs import MarkIn
-from knowtrace.replies import ResponsePage, StoredResponse, rfc3339
+from knowtrace.replies import ResponsePage, StoredResponse, rfc3339_or_none
 from knowtrace.store import Connection, Database, aliases, catalogue, courses, effects, responses, statements, students
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.effects import Effect
@@ -115,7 +115,7 @@ def describe(course: CourseRow, row: ResponseRow) -> StoredResponse:
         question_id=row.question_id,
         correct=course.counts_as_correct(row.verdict, row.score),
         score=row.score,
-        answered_at=None if row.answered_at is None else rfc3339(row.answered_at),
+        answered_at=rfc3339_or_none(row.answered_at),
         response_id=row.response_id,
         duration_s=row.duration_s,
         hint_count=row.hint_count,

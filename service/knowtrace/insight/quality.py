@@ -43,7 +43,7 @@ def live_quality(
         last = quality.last_day(connection, course.id)
         wanted = numbers if by == "group" else numbers or [quality.EVERYONE]
         totals: dict[tuple[int, bool], Floats] = {}
-        for cell, stored in quality.cells(connection, course.id, (last - days + 1, last), version, wanted):
+        for cell, stored in quality.cells(connection, course.id, last - days + 1, last, version, wanted):
             if cell.served or version or by == "version":
                 key = {"day": cell.day, "version": cell.version, "group": cell.student_group}[by]
                 place = key, cell.served or by != "version"

@@ -59,12 +59,13 @@ def arrivals(connection: sa.Connection, course: CourseRow, up_to: int, trained_a
 def cells(
     connection: sa.Connection,
     course: int,
-    days: range | Collection[int],
+    first_day: int,
+    last_day: int,
     version: int | None,
     groups: Collection[int] | None,
 ) -> Iterator[tuple[Cell, bytes]]:
     """Without `groups`, those of every real group."""
-    query = _CELLS.where(quality.c.course_id == course, quality.c.day.between(min(days), max(days)))
+    query = _CELLS.where(quality.c.course_id == course, quality.c.day.between(first_day, last_day))
     query = query.where(quality.c.student_group != EVERYONE if groups is None else quality.c.student_group.in_(groups))
     query = query.where(quality.c.version == version) if version else query
     return ((Cell(*row[:4]), row[4]) for row in connection.execute(query))

@@ -7,7 +7,7 @@ from typing import Any
 from knowtrace.errors import ConflictError, InvalidError, NotFoundError, TooManyError
 from knowtrace.inputs import EvaluationIn, RecipeIn, TrainingIn
 from knowtrace.logs import log
-from knowtrace.replies import Activation, Job, JobKind, JobState, ModelKind, rfc3339
+from knowtrace.replies import Activation, Job, JobKind, JobState, ModelKind, rfc3339, rfc3339_or_none
 from knowtrace.store import Connection, Database, courses, jobs, versions
 from knowtrace.store.courses import CourseRow
 from knowtrace.store.imports import ImportRow
@@ -183,5 +183,5 @@ def describe_job(job: JobRow) -> Job:
         automatic=job.automatic,
         attempts=job.attempts,
         created_at=rfc3339(job.created_at),
-        finished_at=None if job.finished_at is None else rfc3339(job.finished_at),
+        finished_at=rfc3339_or_none(job.finished_at),
     )

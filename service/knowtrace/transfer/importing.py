@@ -16,7 +16,7 @@ from knowtrace.files.responses import DETAILS, Responses
 from knowtrace.ingest.duplicates import Fate
 from knowtrace.ingest.students import still_erased
 from knowtrace.inputs import ImportOptions
-from knowtrace.replies import Cause, ImportResult, MergedAlias, rfc3339
+from knowtrace.replies import Cause, ImportResult, MergedAlias, rfc3339_or_none
 from knowtrace.settings import Settings
 from knowtrace.store import (
     Connection,
@@ -69,9 +69,7 @@ class _Import:
             course, file = steps.course(connection), contents.responses
             self._record = imports.find(connection, course, steps.job.id)  # of an attempt that was interrupted
             self._anonymous = bool(file and file.unnamed_rows and not file.timed)
-            self._fingerprint = (
-                file.fingerprint if file and self._anonymous else file.dated_fingerprint if file else None
-            )
+            self._fingerprint = file.fingerprint if file else None
             self._seen = bool(imports.with_fingerprint(connection, course, self._fingerprint))
 
     def run(self, progress: Progress) -> None:
@@ -211,7 +209,7 @@ class _Import:
             mention = file.catalogue.questions[file.questions[row["question"]]]
             fields = {"line": row["line"], "student_id": row["name"], "question_id": file.questions[row["question"]]}
             fields |= {name: row[name] for name in ("correct", "score", "response_id", *DETAILS)}
-            fields["answered_at"] = None if row["answered_at"] is None else rfc3339(row["answered_at"])
+            fields["answered_at"] = rfc3339_or_none(row["answered_at"])
             preview.append(fields | {"skills": mention.skills, "path": mention.path})
         return preview
 
